@@ -1,0 +1,1 @@
+"""Raw data to shards: dataset readers, encoders and the HDF5 format."""

@@ -1,0 +1,92 @@
+"""Person boxes to vectors: which crops a shot needs, and how their rows are stored."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+from PIL import Image
+
+from storyqa.features.faults import Fault, UserError
+from storyqa.features.files import fingerprint
+from storyqa.features.frames import is_video, read_frames
+from storyqa.features.records import Frame, Rect, Shot
+from storyqa.features.shards import Record
+
+PREPROCESSING = "1"  # change it whenever the same frame and rect would give another crop
+
+_LARGEST_STORED = 2.0**15  # float16 ends at 65,504
+
+
+class BoxRow(Struct, frozen=True, array_like=True, gc=False):
+    """Where a row came from, so that it can be traced to a picture."""
+
+    time: float
+    name: str
+    source: str
+    rect: Rect | None
+
+
+class BoxNotes(Struct, frozen=True):
+    pixels: str  # see `pixel_fingerprint`
+    scale: float  # a row times this is the vector; 1 unless the vectors would overflow float16
+    rows: list[BoxRow]
+
+
+def pixel_fingerprint(shot: Shot, digests: Mapping[str, str], encoder: str) -> str:
+    """Covers all that a shot's vectors depend on, and so not names, labels or file paths."""
+    crops = [
+        (digests[frame.source], is_video(frame.source) and frame.time, box.rect)
+        for frame in shot.frames
+        for box in frame.boxes
+    ]
+    return fingerprint(encoder, crops)
+
+
+def box_record(shot: Shot, pixels: str, vectors: NDArray[np.float32]) -> Record:
+    largest = float(np.abs(vectors).max(initial=1))
+    if not math.isfinite(largest):
+        raise UserError(
+            f"The image encoder gave non-finite numbers for {shot.id}. "
+            "Check its weights, or set runtime.precision=fp32."
+        )
+    scale = 2.0 ** max(0, math.ceil(math.log2(largest / _LARGEST_STORED)))
+    rows = [
+        BoxRow(frame.time, box.name, frame.source, box.rect)
+        for frame in shot.frames
+        for box in frame.boxes
+    ]
+    return Record(BoxNotes(pixels, scale, rows), (vectors / scale).astype(np.float16))
+
+
+def stored_vectors(notes: BoxNotes, rows: NDArray[np.float16]) -> NDArray[np.float32]:
+    return np.multiply(rows, notes.scale, dtype=np.float32)
+
+
+def visible_part(rect: Rect | None, width: int, height: int) -> tuple[int, int, int, int] | None:
+    """The rect clamped to the frame, or None if nothing of it is left."""
+    if rect is None:
+        return None
+    left, top = max(0, round(rect[0])), max(0, round(rect[1]))
+    right, bottom = min(width, round(rect[2])), min(height, round(rect[3]))
+    return (left, top, right, bottom) if left < right and top < bottom else None
+
+
+def cut_crops(
+    root: Path, frames: Sequence[Frame], size: tuple[int, int], resample: Image.Resampling
+) -> tuple[list[NDArray[np.uint8]], list[Fault | None]]:
+    """A [height, width, 3] crop for each box of each readable frame, and each frame's fault."""
+    crops: list[NDArray[np.uint8]] = []
+    faults: list[Fault | None] = []
+    for frame, image in zip(frames, read_frames(root, frames), strict=True):
+        if isinstance(image, Fault):
+            faults.append(image)
+            continue
+        faults.append(None)
+        for box in frame.boxes:
+            part = visible_part(box.rect, *image.size)
+            # The whole box is resized: a centre crop would keep a third of a standing person.
+            crops.append(np.asarray((image.crop(part) if part else image).resize(size, resample)))
+    return crops, faults

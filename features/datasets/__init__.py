@@ -1,0 +1,68 @@
+"""One reader for each dataset. A reader is a module with the members of `Reader`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from msgspec.structs import replace
+
+from storyqa.features.faults import Fault, UserError
+from storyqa.features.records import Dataset, Label, label_order
+from storyqa.features.settings import DataSettings
+
+FORMATS = ("dramaqa", "videos", "tvqa", "nextqa")
+
+
+class Reader(Protocol):
+    LAYOUT: str  # the files that it looks for, in words, for error messages
+
+    def recognises(self, root: Path) -> bool: ...
+
+    def files(self, root: Path) -> list[str]:
+        """Every file, relative to `root`, whose content or presence `read` depends on."""
+
+    def read(self, root: Path, settings: DataSettings) -> Dataset: ...
+
+    def submission(self, predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
+        """The content of answers.json, in the form that the dataset's leaderboard takes."""
+
+
+def reader(format_name: str) -> Reader:
+    return cast(Reader, import_module(f"{__name__}.{format_name}"))
+
+
+def recognise(root: Path, settings: DataSettings) -> str:
+    if not root.is_dir():
+        raise UserError(f"There is no folder {root}. Name the dataset's folder: DATA=FOLDER.")
+    candidates = FORMATS if settings.format == "auto" else (settings.format,)
+    found = [name for name in candidates if reader(name).recognises(root)]
+    if len(found) > 1:
+        raise UserError(f"{root} could be {' or '.join(found)}. Choose: SET=data.format=NAME.")
+    if not found:
+        layouts = "".join(f"\n  {name}: {reader(name).LAYOUT}" for name in candidates)
+        raise UserError(f"{root} holds no dataset that storyqa knows. It looked for:{layouts}")
+    return found[0]
+
+
+def read_dataset(root: Path, format_name: str, settings: DataSettings) -> Dataset:
+    """The dataset in an order of its own, less the shots that no question is about."""
+    dataset = reader(format_name).read(root, settings)
+    questions = sorted(
+        (
+            replace(q, shots=tuple(shot for shot in q.shots if shot in dataset.shots))
+            for q in dataset.questions
+        ),
+        key=lambda q: (q.split, label_order(q.id)),
+    )
+    faults = dataset.faults + [
+        Fault(f"the {split} questions", f"id {key}", f"it is used {count} times", "Renumber them")
+        for (split, key), count in Counter((q.split, str(q.id)) for q in questions).items()
+        if count > 1
+    ]
+    if not questions and not faults:
+        faults.append(Fault(str(root), "", "there are no questions", "Add some"))
+    asked_about = sorted({shot for question in questions for shot in question.shots})
+    shots = {shot: dataset.shots[shot] for shot in asked_about}
+    return replace(dataset, questions=questions, shots=shots, faults=faults)

@@ -1,0 +1,243 @@
+"""DramaQA, as it is delivered. docs/data.md lists the layout and its quirks."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+from msgspec.structs import astuple
+
+from storyqa.features.datasets.parsing import (
+    box_order,
+    find,
+    finite,
+    json_text,
+    parse_json,
+    parse_rect,
+    person_name,
+    relative,
+    stated,
+)
+from storyqa.features.faults import FaultError
+from storyqa.features.records import (
+    SPLITS,
+    Box,
+    Dataset,
+    Frame,
+    Label,
+    Line,
+    Question,
+    Shot,
+    checked,
+    clean_text,
+)
+from storyqa.features.settings import DataSettings
+
+QUESTIONS = "AnotherMissOh_QA"
+QUESTION_FILE = "AnotherMissOhQA_{}_set.json"
+SCRIPT = "AnotherMissOh_script.json"
+VISUAL = "AnotherMissOh_Visual.json"
+IMAGES = "AnotherMissOh_images"
+LAYOUT = f"{QUESTIONS}/{QUESTION_FILE.format('*')}, {SCRIPT}, {VISUAL}, {IMAGES}/"
+
+PAPER_RELEASE = "June 2020 (the paper's)"
+RELEASES = {(11_118, 3_412, 3_453): PAPER_RELEASE, (18_465, 3_889, 4_019): "the later one"}
+
+# Neither admits a slash or a leading dot, so a frame's path cannot leave the dataset.
+_VID = re.compile(r"(\w[\w -]*)_(\d+)_(\d+)")
+_FRAME_ID = re.compile(rf"{_VID.pattern}_(IMAGE_(\d+))")
+
+
+class _Question(Struct):
+    qid: Label
+    que: str
+    answers: tuple[str, ...]
+    vid: str
+    q_level_logic: int
+    shot_contained: Annotated[list[int], Meta(max_length=10_000)] = []
+    correct_idx: int | None = None
+
+
+class _Subtitle(Struct):
+    st: float | str
+    et: float | str
+    utter: str
+    speaker: str | None = None
+
+
+class _Speech(Struct):
+    contained_subs: list[_Subtitle] | str
+
+
+class _Rect(Struct, gc=False):
+    min_x: float | str | None
+    min_y: float | str | None
+    max_x: float | str | None
+    max_y: float | str | None
+
+
+class _PersonInfo(Struct, gc=False):
+    full_rect: _Rect | None
+    behavior: str | None = None
+    emotion: str | None = None
+
+
+class _Person(Struct, gc=False):
+    person_info: _PersonInfo
+    person_id: str | None = None
+
+
+class _Frame(Struct, gc=False):
+    frame_id: str
+    persons: list[_Person]
+
+
+class _ListedShot(Struct):
+    vid: str
+    image_info: Raw
+
+
+def recognises(root: Path) -> bool:
+    return bool(_question_files(root))
+
+
+def files(root: Path) -> list[str]:
+    return relative(root, [*_question_files(root).values(), find(root, SCRIPT), find(root, VISUAL)])
+
+
+def read(root: Path, settings: DataSettings) -> Dataset:
+    dataset = Dataset()
+    lines = dict(_read_script(root, dataset))
+    frames = dict(_read_visual(root, dataset, settings.frame_rate))
+    shots_of_scene: dict[str, dict[int, str]] = defaultdict(dict)
+    for vid in sorted(lines.keys() | frames.keys()):
+        # Some copies list a scene's lines again under its own id, which ends in 0000.
+        if (parts := _VID.fullmatch(vid)) and int(parts[3]):
+            scene = f"{parts[1]}_{parts[2]}"
+            shots_of_scene[scene][int(parts[3])] = vid
+            dataset.shots[vid] = Shot(vid, scene, frames.get(vid, ()), lines.get(vid, ()))
+
+    for split, path in _question_files(root).items():
+        with dataset.collecting_faults():
+            for number, raw in enumerate(parse_json(json_text(path), list[Raw], path.name), 1):
+                with dataset.collecting_faults():
+                    given = parse_json(raw, _Question, path.name, f"record {number}")
+                    dataset.questions.append(_question(given, split, shots_of_scene, path.name))
+    return dataset
+
+
+def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
+    return [{"qid": qid, "correct_idx": index} for qid, index in predictions.items()]
+
+
+def release(counts: Mapping[str, int]) -> str | None:
+    """The release whose splits hold these numbers of questions."""
+    return RELEASES.get((counts.get("train", 0), counts.get("val", 0), counts.get("test", 0)))
+
+
+def _question_files(root: Path) -> dict[str, Path]:
+    folder = find(root, QUESTIONS) or root
+    names = {split: QUESTION_FILE.format(split) for split in SPLITS}
+    return {
+        split: path
+        for split, name in names.items()
+        if (path := find(folder, name) or find(root, name))
+    }
+
+
+def _question(
+    given: _Question, split: str, shots_of_scene: Mapping[str, Mapping[int, str]], file: str
+) -> Question:
+    record = f"qid {given.qid}"
+    parts = _VID.fullmatch(given.vid.strip())
+    if not parts:
+        raise FaultError(
+            file, record, f"the vid {given.vid!r} is malformed", "Use EPISODE_001_0001"
+        )
+    bounds = [int(parts[3])] if int(parts[3]) else given.shot_contained
+    if not bounds:
+        raise FaultError(file, record, "a scene has no shot_contained", "Give [first, last]")
+    scene, first, last = f"{parts[1]}_{parts[2]}", min(bounds), max(bounds)
+    annotated = sorted(shots_of_scene.get(scene, {}).items())
+    question = Question(
+        id=given.qid,
+        split=split,
+        text=given.que,
+        options=given.answers,
+        answer=given.correct_idx,
+        level=given.q_level_logic,
+        clip=parts[0],
+        scene=scene,
+        shots=tuple(vid for number, vid in annotated if first <= number <= last),
+    )
+    return checked(question, file, record)
+
+
+def _read_script(root: Path, dataset: Dataset) -> Iterator[tuple[str, tuple[Line, ...]]]:
+    if not (path := find(root, SCRIPT)):
+        return
+    with dataset.collecting_faults():
+        for vid, raw in parse_json(json_text(path), dict[str, Raw], path.name).items():
+            with dataset.collecting_faults():
+                yield vid, _lines(raw, path.name, vid)
+
+
+def _lines(raw: Raw, file: str, vid: str) -> tuple[Line, ...]:
+    kind: Any = _Speech | str | None
+    speech = parse_json(raw, kind, file, vid)
+    if not isinstance(speech, _Speech) or isinstance(speech.contained_subs, str):
+        return ()  # merged copies write "." for a shot without speech
+    lines = {
+        Line(finite(sub.st, file, vid), finite(sub.et, file, vid), person_name(sub.speaker), text)
+        for sub in speech.contained_subs
+        if (text := clean_text(sub.utter, file, vid))
+    }
+    return tuple(sorted(lines))
+
+
+def _read_visual(
+    root: Path, dataset: Dataset, frame_rate: float
+) -> Iterator[tuple[str, tuple[Frame, ...]]]:
+    if not (path := find(root, VISUAL)):
+        return
+    with dataset.collecting_faults():
+        by_shot = parse_json(json_text(path), dict[str, Raw], path.name)
+        if "visual_results" in by_shot:
+            listed = parse_json(by_shot["visual_results"], list[_ListedShot], path.name)
+            parts = defaultdict(list)
+            for shot in listed:
+                parts[shot.vid].append(shot.image_info)
+        else:
+            parts = defaultdict(list, {vid: [raw] for vid, raw in by_shot.items()})
+        for vid, raws in parts.items():
+            with dataset.collecting_faults():
+                given = [f for raw in raws for f in parse_json(raw, list[_Frame], path.name, vid)]
+                yield vid, _frames(given, frame_rate, path.name, vid)
+
+
+def _frames(given: list[_Frame], frame_rate: float, file: str, vid: str) -> tuple[Frame, ...]:
+    boxes: dict[tuple[float, str], set[Box]] = defaultdict(set)
+    for frame in given:
+        if not (parts := _FRAME_ID.fullmatch(frame.frame_id)):
+            problem = f"the frame_id {frame.frame_id!r} names no file inside the dataset"
+            raise FaultError(file, vid, problem, f"Use {vid}_IMAGE_<number>")
+        episode, scene, shot, image, number = parts.groups()
+        source = f"{IMAGES}/{episode}/{scene}/{shot}/{image}.jpg"
+        for person in frame.persons:
+            boxes[int(number) / frame_rate, source].add(_box(person, file, frame.frame_id))
+    return tuple(
+        Frame(source, time, tuple(sorted(boxes[time, source], key=box_order)))
+        for time, source in sorted(boxes)
+    )
+
+
+def _box(person: _Person, file: str, frame_id: str) -> Box:
+    info = person.person_info
+    return Box(
+        parse_rect(astuple(info.full_rect), file, frame_id) if info.full_rect else None,
+        person_name(person.person_id),
+        stated(info.behavior).lower(),
+        stated(info.emotion).lower(),
+    )

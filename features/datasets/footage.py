@@ -1,0 +1,66 @@
+"""Continuous footage as shots: what the readers of videos, TVQA and NExT-QA share."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from storyqa.features.records import Box, Frame, Line, Shot
+
+SHOT_SECONDS = 10.0
+WHOLE_FRAME = (Box(),)  # the detector, where one is used, puts people in its place
+
+Span = tuple[float, float]
+
+
+def walk(root: Path) -> Iterator[str]:
+    """Every file under `root`, through links, less hidden ones such as macOS's "._" copies."""
+    seen = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(".") and os.path.realpath(Path(folder, name)) not in seen
+        )
+        within = Path(folder).relative_to(root)
+        yield from (
+            (within / name).as_posix() for name in sorted(names) if not name.startswith(".")
+        )
+
+
+def sampled_frames(source: str, seconds: float, rate: float) -> list[Frame]:
+    return [Frame(source, n / rate, WHOLE_FRAME) for n in range(math.ceil(seconds * rate - 1e-6))]
+
+
+class Scene:
+    """One video, cut into shots of equal length, so that a question needs only its own."""
+
+    def __init__(self, name: str, frames: Iterable[Frame], lines: Iterable[Line]) -> None:
+        frames_of, lines_of = defaultdict(list), defaultdict(list)
+        for frame in frames:
+            frames_of[_number(frame.time)].append(frame)
+        for line in sorted(set(lines)):
+            for number in range(_number(line.start), _number(max(line.start, line.end)) + 1):
+                lines_of[number].append(line)
+        self._shots = {
+            n: Shot(f"{name}@{n:04d}", name, tuple(frames_of[n]), tuple(lines_of[n]))
+            for n in sorted(frames_of.keys() | lines_of.keys())
+        }
+
+    @property
+    def shots(self) -> dict[str, Shot]:
+        return {shot.id: shot for shot in self._shots.values()}
+
+    def during(self, span: Span | None) -> tuple[str, ...]:
+        start, end = span or (0, math.inf)
+        return tuple(
+            shot.id
+            for n, shot in self._shots.items()
+            if start < (n + 1) * SHOT_SECONDS and n * SHOT_SECONDS < end
+        )
+
+
+def _number(time: float) -> int:
+    return max(0, int(time // SHOT_SECONDS))

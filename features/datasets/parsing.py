@@ -1,0 +1,95 @@
+"""What the readers share: finding files, decoding JSON into types, and tidying labels."""
+
+import io
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from storyqa.features.faults import FaultError
+from storyqa.features.records import Box, Rect
+
+T = TypeVar("T")
+
+
+def find(folder: Path, name: str) -> Path | None:
+    """The entry of `folder` with this name, in any letter case."""
+    if (folder / name).exists():
+        return folder / name
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    return next((entry for entry in entries if entry.name.casefold() == name.casefold()), None)
+
+
+def relative(root: Path, paths: Iterable[Path | None]) -> list[str]:
+    return [path.relative_to(root).as_posix() for path in paths if path]
+
+
+def json_text(path: Path) -> str:
+    content = path.read_bytes()
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise FaultError(
+            path.name, f"byte {error.start}", "not UTF-8", "Save it as UTF-8"
+        ) from None
+
+
+def parse_json(content: str | msgspec.Raw, kind: type[T], file: str, record: str = "") -> T:
+    """Decode into `kind`. Numbers may be written as strings; unknown keys are skipped."""
+    try:
+        return msgspec.json.decode(content, type=kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise FaultError(file, record, str(error), "Correct it; see docs/data.md") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise FaultError(file, record, str(error), "Repair the JSON, or restore the file") from None
+
+
+def stated(label: str | None) -> str:
+    """A name or label without stray spaces, or "" for the ways of writing that there is none."""
+    text = " ".join((label or "").split())
+    return "" if text.casefold() == "none" else text
+
+
+def person_name(name: str | None) -> str:
+    """One spelling for a name in any letter case: "jinsang" and "JINSANG" become "Jinsang"."""
+    text = stated(name)
+    return text.title() if text.islower() or text.isupper() else text
+
+
+def finite(value: Any, file: str, record: str) -> float:
+    try:
+        number = float(value)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise FaultError(file, record, f"{value!r} is not a number", "Write it like 12.5")
+    return number
+
+
+def parse_rect(corners: Iterable[float | str | None], file: str, record: str) -> Rect | None:
+    """Left, top, right and bottom. An empty one means that there is no box."""
+    given = [corner for corner in corners if corner not in ("", None)]
+    if len(given) < 4:
+        return None
+    left, top, right, bottom = (finite(corner, file, record) for corner in given)
+    return left, top, right, bottom
+
+
+def box_order(box: Box) -> tuple[object, ...]:
+    """A sort key for the boxes of a frame, so that their order in a file changes nothing."""
+    return box.rect or (), box.name, box.behaviour, box.emotion
+
+
+def read_text(path: Path) -> str:
+    """For files that people save themselves: UTF-8, UTF-16 or Windows-1252, with any newlines."""
+    from charset_normalizer import from_bytes
+
+    # Left to choose among all code pages, it takes short Western text for Baltic or Chinese.
+    best = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if best is None:
+        problem = "it is not UTF-8, UTF-16 or Windows-1252 text"
+        raise FaultError(path.name, "", problem, "Save it as UTF-8")
+    return io.StringIO(str(best), newline=None).read()

@@ -1,0 +1,226 @@
+"""Generates a small drama in DramaQA's layout. Each level needs one thing, and says which.
+
+    1 pixels    2 meta    3, 4 subtitles
+    with `story`:  5 order    6 who said or did what    7 one line deep in a long scene
+                   8 what was in view during a line     9 someone seen for a single frame
+
+Each split has a cast of its own, and every split has labels.
+"""
+
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import Image, ImageDraw
+
+from storyqa.features.datasets import dramaqa
+from storyqa.features.faults import UserError
+from storyqa.features.records import SPLITS
+
+CASTS = {
+    "train": "Ada Boris Clara Dev Elena Farid Greta Hugo Ines Jonas Kira Luis".split(),
+    "val": "Maya Noah Olga Pavel Rosa Sam Tessa".split(),
+    "test": "Uma Victor Wanda Xavier Yara Zeno Alba".split(),
+}
+COATS = {
+    "red": (205, 30, 30),
+    "green": (30, 160, 60),
+    "blue": (35, 70, 215),
+    "yellow": (240, 220, 40),
+    "black": (20, 20, 20),
+}
+EMOTIONS = "anger disgust fear happiness sadness surprise".split()
+ACTS = {act: f"{act.removesuffix('e')}ing" for act in "cook dance drink eat sing write".split()}
+THINGS = "keys ticket wallet ring camera letter phone book watch map".split()
+PLACES = "station park library kitchen market garden office hotel beach bank".split()
+SMALL_TALK = (
+    ["I think", "They say", "Perhaps", "It seems", "I heard"],
+    ["the rain", "that meeting", "our dinner", "the concert", "this winter", "the traffic"],
+    ["will end soon", "went on too long", "starts tomorrow", "was a surprise", "can wait"],
+)
+ORDINALS = [["first"], ["second"], ["third", "last"]]
+
+_SIZE = 320, 240
+_FRAME_RATE, _FRAME_STEP = 25, 8
+_MARKER = "SAMPLE.txt"
+
+
+class Person(NamedTuple):
+    name: str
+    coat: str
+    emotion: str
+    act: str
+    thing: str
+    place: str
+
+
+def write_sample(root: Path, *, story: bool = False, seed: int = 0, scenes: int = 100) -> None:
+    """`scenes` is the number of simple scenes in the training split; the rest are in proportion."""
+    if root.exists() and any(root.iterdir()) and not (root / _MARKER).exists():
+        raise UserError(f"{root} is not empty, and is not an earlier sample. Name a new folder.")
+    (root / dramaqa.QUESTIONS).mkdir(parents=True, exist_ok=True)
+    (root / _MARKER).write_text("A generated drama. `storyqa sample` may overwrite this folder.\n")
+    drama = _Drama(root)
+    for number, split in enumerate(SPLITS, 1):
+        drama.begin_episode(number, CASTS[split], random.Random(f"{seed} {split}"))
+        count = scenes if split == "train" else scenes // 4
+        for _ in range(count):
+            drama.lone_visitor()
+        for _ in range(count * 3 // 5 if split == "train" else count) if story else ():
+            drama.three_visitors()
+            drama.long_talk()
+            drama.glimpse()
+        path = root / dramaqa.QUESTIONS / dramaqa.QUESTION_FILE.format(split)
+        path.write_text(json.dumps(drama.questions, indent=1))
+    (root / dramaqa.SCRIPT).write_text(json.dumps(drama.script, indent=1))
+    (root / dramaqa.VISUAL).write_text(json.dumps(drama.visual, indent=1))
+
+
+@dataclass
+class _Drama:
+    root: Path
+    script: dict[str, Any] = field(default_factory=dict)
+    visual: dict[str, Any] = field(default_factory=dict)
+
+    def begin_episode(self, number: int, cast: Sequence[str], chance: random.Random) -> None:
+        self.questions: list[dict[str, Any]] = []
+        self._number, self._episode = number, f"AnotherMissOh{number:02d}"
+        self._cast, self._chance = cast, chance
+        self._scene = self._shot = self._first_shot = self._frame = 0
+
+    def lone_visitor(self) -> None:
+        (one,) = self._begin_scene(1)
+        self._film(one, [(one.name, f"I lost my {one.thing} at the {one.place}.")], acting=False)
+        self._ask(1, f"What colour is {one.name}'s coat?", one.coat, list(COATS), shot=True)
+        self._ask(2, f"What does {one.name} feel?", one.emotion, EMOTIONS, shot=True)
+        self._ask(3, f"What did {one.name} lose?", one.thing, THINGS)
+        self._ask(4, f"Where did {one.name} lose it?", one.place, PLACES)
+
+    def three_visitors(self) -> None:
+        """Each lost something. An unseen narrator names a place over each one's picture."""
+        people, pick = self._begin_scene(3), self._chance.choice
+        for one in people:
+            lines = [("None", f"Now for the {one.place}.")]
+            self._film(one, lines, feeling=False)
+        self._film(None, [(one.name, f"I lost my {one.thing}.") for one in self._shuffled(people)])
+        names, coats, _, acts, things, _ = zip(*people, strict=True)
+        for rank in self._chance.sample(range(3), 2):
+            asked = f"What colour is the coat of the {pick(ORDINALS[rank])} person to appear?"
+            self._ask(5, asked, coats[rank], list(COATS), coats)
+        one = pick(people)
+        if self._chance.random() < 0.5:
+            self._ask(6, f"Who lost the {one.thing}?", one.name, self._cast, names)
+            one = pick(people)
+            doing = [ACTS[act] for act in acts]
+            self._ask(6, f"What is {one.name} doing?", ACTS[one.act], list(ACTS.values()), doing)
+        else:
+            self._ask(6, f"What did {one.name} lose?", one.thing, THINGS, things)
+            one = pick(people)
+            self._ask(6, f"Who is {ACTS[one.act]}?", one.name, self._cast, names)
+        one = pick(people)
+        asked = f"Which coat is in view when the {one.place} is mentioned?"
+        self._ask(8, asked, one.coat, list(COATS), coats)
+
+    def long_talk(self) -> None:
+        """What matters is said well past the paper's 300 tokens."""
+        people, pick = self._begin_scene(5), self._chance.choice
+        talk = [" ".join(pick(part) for part in SMALL_TALK) + "." for _ in range(48)]
+        for one in people:
+            talk.insert(
+                self._chance.randrange(34, len(talk)), f"The {one.thing} is in the {one.place}."
+            )
+        self._film(None, [(pick(people).name, text) for text in talk])
+        self._ask(7, f"Where is the {people[0].thing}?", people[0].place, [p.place for p in people])
+
+    def glimpse(self) -> None:
+        stayer, passer = self._begin_scene(2)
+        before = self._chance.randrange(1, 8)
+        for one, frames in ((stayer, before), (passer, 1), (stayer, 8 - before)):
+            self._film(one, [], frames, acting=False, feeling=False)
+        asked = f"What colour is {passer.name}'s coat?"
+        self._ask(9, asked, passer.coat, list(COATS))
+
+    def _begin_scene(self, people: int) -> list[Person]:
+        self._scene, self._first_shot = self._scene + 1, self._shot + 1
+        self._wall = tuple(self._chance.randrange(150, 200) for _ in range(3))
+        traits = self._cast, list(COATS), EMOTIONS, list(ACTS), THINGS, PLACES
+        return list(map(Person, *(self._chance.sample(choices, people) for choices in traits)))
+
+    def _film(
+        self,
+        person: Person | None,
+        lines: Sequence[tuple[str, str]],
+        frames: int = 1,
+        acting: bool = True,
+        feeling: bool = True,
+    ) -> None:
+        """One shot. Each line takes as long as a frame."""
+        self._shot += 1
+        vid, step = self._vid(self._shot), _FRAME_STEP / _FRAME_RATE
+        start = self._frame / _FRAME_RATE
+        subtitles = [
+            {"st": f"{start + n * step:.2f}", "et": f"{start + (n + 1) * step:.2f}"}
+            | {"speaker": speaker, "utter": text}
+            for n, (speaker, text) in enumerate(lines)
+        ]
+        if subtitles:
+            self.script[vid] = {"contained_subs": subtitles}
+        if person:
+            labels = {
+                "behavior": person.act if acting else "none",
+                "emotion": person.emotion.title() if feeling else "",
+            }
+            self.visual[vid] = [self._picture(vid, n, person, labels) for n in range(frames)]
+        self._frame += _FRAME_STEP * max(frames, len(lines))
+
+    def _picture(self, vid: str, offset: int, person: Person, labels: dict[str, str]) -> Any:
+        left, top = self._chance.randrange(10, 210), self._chance.randrange(10, 40)
+        image = Image.new("RGB", _SIZE, self._wall)
+        draw = ImageDraw.Draw(image)
+        draw.rectangle((0, 200, *_SIZE), (125, 105, 85))
+        for leg in (left + 26, left + 54):
+            draw.rectangle((leg, top + 140, leg + 20, top + 190), (75, 75, 85))
+        draw.rounded_rectangle((left + 5, top + 42, left + 95, top + 155), 18, COATS[person.coat])
+        draw.ellipse((left + 29, top + 2, left + 71, top + 46), (225, 180, 150))
+        name = f"IMAGE_{self._frame + offset * _FRAME_STEP:010d}"
+        folder = self.root.joinpath(dramaqa.IMAGES, *vid.split("_"))
+        folder.mkdir(parents=True, exist_ok=True)
+        image.save(folder / f"{name}.jpg", quality=90)
+        rect = {"min_x": left, "min_y": top, "max_x": left + 100, "max_y": top + 192}
+        seen = {"person_id": person.name, "person_info": {"full_rect": rect, **labels}}
+        return {"frame_id": f"{vid}_{name}", "persons": [seen]}
+
+    def _ask(
+        self,
+        level: int,
+        text: str,
+        right: str,
+        possible: Sequence[str],
+        present: Sequence[str] = (),
+        shot: bool = False,
+    ) -> None:
+        """All that is `present` in the scene is offered, so presence alone does not answer."""
+        offered = list(dict.fromkeys([right, *present, *self._shuffled(possible)]))[:5]
+        options = self._shuffled(offered)
+        self.questions.append(
+            {
+                "qid": self._number * 100_000 + len(self.questions),
+                "que": text,
+                "answers": options,
+                "correct_idx": options.index(right),
+                "vid": self._vid(self._shot if shot else 0),
+                "videoType": "shot" if shot else "scene",
+                "shot_contained": [self._shot] if shot else [self._first_shot, self._shot],
+                "q_level_mem": 2 if shot else 3,
+                "q_level_logic": level,
+            }
+        )
+
+    def _vid(self, shot: int) -> str:
+        return f"{self._episode}_{self._scene:03d}_{shot:04d}"
+
+    def _shuffled(self, things: Sequence[Any]) -> list[Any]:
+        return self._chance.sample(things, len(things))

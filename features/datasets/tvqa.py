@@ -1,0 +1,180 @@
+"""TVQA and TVQA+. See docs/data.md.
+
+TVQA+'s `bbox` is never read: its boxes were drawn for the words of the right answer.
+"""
+
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from storyqa.features.datasets.footage import WHOLE_FRAME, Scene, Span
+from storyqa.features.datasets.parsing import json_text, parse_json, relative
+from storyqa.features.datasets.subtitles import cue_lines, read_subtitles
+from storyqa.features.faults import FaultError
+from storyqa.features.records import Dataset, Frame, Label, Line, Question, checked
+from storyqa.features.settings import DataSettings
+
+LAYOUT = "tvqa_{train,val,test_public}.jsonl or tvqa_plus_{train,val,test}.json"
+
+_QUESTION_FILE = re.compile(r"tvqa(?:_plus)?_(train|val|test)\w*\.jsonl?", re.IGNORECASE)
+_FRAMES_PER_SECOND = 3
+
+
+class _Question(Struct):
+    qid: int
+    q: str
+    a0: str
+    a1: str
+    a2: str
+    a3: str
+    a4: str
+    vid_name: str
+    show_name: str = "The Big Bang Theory"  # TVQA+ has no other, and does not say
+    answer_idx: int | None = None
+    ts: str | list[float | None] | None = None
+
+
+class _Cue(Struct):
+    start: float
+    end: float
+    text: str
+
+
+class _Subtitles(Struct):
+    vid_name: str
+    sub: list[_Cue]
+
+
+def recognises(root: Path) -> bool:
+    return bool(_question_files(root))
+
+
+def files(root: Path) -> list[str]:
+    """A folder of frames stands for the list of its files."""
+    paths = [*_question_files(root), *_subtitle_files(root), *_frame_folders(root).values()]
+    return relative(root, paths)
+
+
+def read(root: Path, settings: DataSettings) -> Dataset:
+    dataset = Dataset(boxes_from_detector=settings.boxes != "frame")
+    lines, folders = _read_subtitles(root, dataset), _frame_folders(root)
+    scenes: dict[str, Scene] = {}
+    for split, file, given in _read_questions(root, dataset):
+        name = given.vid_name
+        with dataset.collecting_faults():
+            if name not in scenes:
+                frames = _frames(root, folders[name], settings) if name in folders else []
+                scenes[name] = Scene(name, frames, lines[name])
+                dataset.shots.update(scenes[name].shots)
+                if folders and not frames:
+                    raise FaultError(file, f"qid {given.qid}", f"{name} has no frames", "Add them")
+            span = _span(given.ts) if settings.use_timestamps else None
+            question = Question(
+                id=given.qid,
+                split=split,
+                text=given.q,
+                options=(given.a0, given.a1, given.a2, given.a3, given.a4),
+                answer=given.answer_idx,
+                level=given.show_name,
+                clip=name,
+                scene=name,
+                shots=scenes[name].during(span),
+                span=span,
+            )
+            dataset.questions.append(checked(question, file, f"qid {given.qid}"))
+    return dataset
+
+
+def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
+    return {str(qid): index for qid, index in predictions.items()}
+
+
+def _near(root: Path, pattern: str) -> list[Path]:
+    """In the root, or in the folder that an archive unpacks to."""
+    return sorted([*root.glob(pattern), *root.glob(f"*/{pattern}")])
+
+
+def _question_files(root: Path) -> dict[Path, str]:
+    matches = {path: _QUESTION_FILE.fullmatch(path.name) for path in _near(root, "*.[jJ][sS]*")}
+    return {path: match[1].lower() for path, match in matches.items() if match}
+
+
+def _subtitle_files(root: Path) -> list[Path]:
+    return _near(root, "[!.]*.srt") + _near(root, "[!.]*subtitles*.jsonl")
+
+
+def _frame_folders(root: Path) -> dict[str, Path]:
+    """The folders that hold no folder, under any whose name has "frames" in it."""
+    found, pending = {}, sorted(path for path in root.glob("*frames*") if path.is_dir())
+    for folder in pending:
+        with os.scandir(folder) as entries:  # the first entry tells; there are millions
+            first = next((entry for entry in entries if not entry.name.startswith(".")), None)
+        if first and first.name.endswith(".jpg"):
+            found[folder.name] = folder
+        else:
+            pending += sorted(path for path in folder.iterdir() if path.is_dir())
+    return found
+
+
+def _frames(root: Path, folder: Path, settings: DataSettings) -> list[Frame]:
+    stride = max(1, round(_FRAMES_PER_SECOND / settings.samples_per_second))
+    numbered = {int(path.stem) - 1: path for path in folder.glob("*.jpg") if path.stem.isdecimal()}
+    return [
+        Frame(path.relative_to(root).as_posix(), number / _FRAMES_PER_SECOND, WHOLE_FRAME)
+        for number, path in sorted(numbered.items())
+        if number % stride == 0
+    ]
+
+
+def _records(path: Path) -> Iterator[tuple[str, str | Raw]]:
+    text = json_text(path)
+    if path.suffix.lower() == ".json":
+        return ((f"record {n}", r) for n, r in enumerate(parse_json(text, list[Raw], path.name), 1))
+    return ((f"line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
+def _read_questions(root: Path, dataset: Dataset) -> Iterator[tuple[str, str, _Question]]:
+    file_of: dict[str, Path] = {}
+    for path, split in _question_files(root).items():
+        with dataset.collecting_faults():
+            if file_of.setdefault(split, path) != path:
+                problem = f"{file_of[split].name} holds the {split} split too"
+                raise FaultError(path.name, "", problem, "Keep TVQA and TVQA+ in separate folders")
+            for record, raw in _records(path):
+                with dataset.collecting_faults():
+                    yield split, path.name, parse_json(raw, _Question, path.name, record)
+
+
+def _read_subtitles(root: Path, dataset: Dataset) -> dict[str, list[Line]]:
+    lines: dict[str, list[Line]] = defaultdict(list)
+    for path in _subtitle_files(root):
+        with dataset.collecting_faults():
+            if path.suffix == ".srt":
+                lines[path.stem] = read_subtitles(path)
+                continue
+            for record, raw in _records(path):
+                with dataset.collecting_faults():
+                    clip = parse_json(raw, _Subtitles, path.name, record)
+                    lines[clip.vid_name] = [
+                        line
+                        for cue in clip.sub
+                        for line in cue_lines(cue.start, cue.end, cue.text, path.name)
+                    ]
+    return lines
+
+
+def _span(stamps: str | list[float | None] | None) -> Span | None:
+    """The whole clip where there is none, as in "NaN-NaN". A reversed one is turned round."""
+    with suppress(TypeError, ValueError):
+        parts: Any = stamps.split("-") if isinstance(stamps, str) else stamps
+        start, end = sorted(map(float, parts))
+        if math.isfinite(start) and math.isfinite(end) and start < end:
+            return start, end
+    return None

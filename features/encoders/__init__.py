@@ -1,0 +1,1 @@
+"""Frozen, pretrained encoders, and where their files come from."""

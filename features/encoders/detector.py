@@ -1,0 +1,48 @@
+"""Finds people in frames with a pretrained `transformers` detector."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torchvision.ops import nms
+from transformers import AutoModelForObjectDetection
+
+from storyqa.features.encoders.pretrained import load_image_processor, load_pretrained
+from storyqa.features.faults import Fault, UserError
+from storyqa.features.frames import read_frames
+from storyqa.features.records import Frame, Rect
+
+_CONFIDENCE = 0.8
+_SAME_PERSON = 0.8  # the overlap (IoU) at which two boxes are one person, found twice
+# People fill much of a frame, and DETR's usual 800 pixels are three times the work.
+_SIZE = {"shortest_edge": 448, "longest_edge": 800}
+
+
+class PersonDetector:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self._processor = load_image_processor(folder, "encoders.detector")
+        model = load_pretrained(AutoModelForObjectDetection, folder, "encoders.detector")
+        labels = {name.casefold(): label for label, name in model.config.id2label.items()}
+        if "person" not in labels:
+            raise UserError(f"The model in {folder} has no class 'person'. Set encoders.detector.")
+        self._person, self._device = labels["person"], device
+        self._model = model.to(device, memory_format=torch.channels_last)
+        self._resizing = {"size": _SIZE} if self._processor.size.get("shortest_edge") else {}
+
+    def __call__(self, root: Path, frames: Sequence[Frame]) -> list[list[Rect] | Fault]:
+        return [
+            image if isinstance(image, Fault) else self._people(image)
+            for image in read_frames(root, frames)
+        ]
+
+    @torch.inference_mode()
+    def _people(self, image: Image.Image) -> list[Rect]:
+        """One frame at a time: in a batch, padding would change its boxes."""
+        inputs = self._processor(image, return_tensors="pt", **self._resizing).to(self._device)
+        (found,) = self._processor.post_process_object_detection(
+            self._model(**inputs), threshold=_CONFIDENCE, target_sizes=[image.size[::-1]]
+        )
+        people = found["labels"] == self._person
+        rects, scores = found["boxes"][people], found["scores"][people]
+        return sorted(map(tuple, rects[nms(rects, scores, _SAME_PERSON)].round().tolist()))

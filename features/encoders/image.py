@@ -1,0 +1,104 @@
+"""The frozen image encoder: a ResNet, or a `transformers` model with its own preprocessing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from storyqa.features.boxes import cut_crops
+from storyqa.features.encoders.hub import WEIGHTS, is_resnet
+from storyqa.features.encoders.resnet import IMAGENET_MEAN, IMAGENET_STD, load_resnet
+from storyqa.features.faults import Fault, UserError
+from storyqa.features.records import Frame
+
+# A CPU is fastest while the activations fit in its cache; a GPU wants enough to fill it.
+_BATCH_SIZE = {"cpu": 4, "cuda": 128}
+
+
+class Preprocessing(NamedTuple):
+    size: tuple[int, int]  # width, height
+    resample: Image.Resampling
+    mean: Sequence[float]
+    std: Sequence[float]
+
+
+class ImageEncoder:
+    def __init__(
+        self, location: Path, resnet_size: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        if is_resnet(location):
+            network = load_resnet(WEIGHTS.files(location)[0])
+            self._preprocessing = Preprocessing(
+                (resnet_size, resnet_size), Image.Resampling.BILINEAR, IMAGENET_MEAN, IMAGENET_STD
+            )
+        else:
+            network, self._preprocessing = _load_transformer(location)
+        network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network, self._device, self._dtype = network, device, dtype
+        self._mean = 255 * torch.tensor(self._preprocessing.mean, device=device)
+        self._std = 255 * torch.tensor(self._preprocessing.std, device=device)
+        try:
+            self._encode([np.zeros((*self._preprocessing.size[::-1], 3), np.uint8)])
+        except (TypeError, ValueError, AttributeError) as error:
+            raise UserError(
+                f"The model in {location} cannot turn a picture into a vector ({error}). "
+                "Set encoders.image to an image encoder."
+            ) from error
+
+    def __call__(self, root: Path, frames: Sequence[Frame]) -> list[NDArray[np.float32] | Fault]:
+        """For each frame, its boxes' vectors [boxes, D], or why it could not be read."""
+        crops, faults = cut_crops(root, frames, *self._preprocessing[:2])
+        vectors = iter(self._encode(crops) if crops else ())
+        return [
+            fault or np.stack([next(vectors) for _ in frame.boxes])
+            for frame, fault in zip(frames, faults, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def _encode(self, crops: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        size, on_gpu = _BATCH_SIZE[self._device.type], self._device.type == "cuda"
+        # On a GPU every batch is full, so that one set of kernels gives a crop one vector.
+        padding = [crops[0]] * (-len(crops) % size if on_gpu else 0)
+        pixels = torch.from_numpy(np.stack(crops + padding))
+        if on_gpu:
+            pixels = pixels.pin_memory().to(self._device, non_blocking=True)
+        vectors = [
+            # [N, H, W, 3] seen as [N, 3, H, W] is channels-last already.
+            self._network(((batch - self._mean) / self._std).to(self._dtype).permute(0, 3, 1, 2))
+            for batch in pixels.split(size)
+        ]
+        return torch.cat(vectors)[: len(crops)].float().cpu().numpy()
+
+
+class _Pooled(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = getattr(model, "vision_model", model)  # one tower of CLIP or SigLIP
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.model(pixel_values=pixels)
+        pooled = getattr(output, "pooler_output", None)
+        vectors: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        return vectors
+
+
+def _load_transformer(folder: Path) -> tuple[nn.Module, Preprocessing]:
+    from transformers import AutoModel  # slow to import, and a ResNet does without it
+
+    from storyqa.features.encoders.pretrained import load_image_processor, load_pretrained
+
+    processor = load_image_processor(folder, "encoders.image")
+    model = load_pretrained(AutoModel, folder, "encoders.image")
+    trial = processor(Image.new("RGB", (256, 256)), return_tensors="pt")
+    height, width = trial.pixel_values.shape[-2:]
+    mean, std = (
+        (processor.image_mean, processor.image_std) if processor.do_normalize else ([0], [1])
+    )
+    return _Pooled(model), Preprocessing(
+        (width, height), Image.Resampling(processor.resample), mean, std
+    )

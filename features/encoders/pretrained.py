@@ -1,0 +1,51 @@
+"""Loads `transformers` models, refusing any whose weights are incomplete."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers.utils import logging
+
+from storyqa.features.faults import UserError
+
+
+def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
+    with _quietly_loading(folder, setting):
+        # An fp16 checkpoint would otherwise stay fp16.
+        model, report = auto_class.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+    missing = set(report["missing_keys"])
+    if pooler := {key for key in missing if key.startswith("pooler.")}:
+        model.pooler = None  # many checkpoints have none, and a random one would be noise
+    if missing := missing - pooler:
+        raise UserError(
+            f"{folder} lacks {len(missing)} weights, such as {min(missing)}. "
+            f"Set {setting} to a complete checkpoint."
+        )
+    return model.eval()
+
+
+def load_image_processor(folder: Path, setting: str) -> Any:
+    from transformers import AutoImageProcessor  # slow to import, and text does without it
+
+    with _quietly_loading(folder, setting):
+        return AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+
+
+@contextmanager
+def _quietly_loading(folder: Path, setting: str) -> Iterator[None]:
+    """The library lists every unused head as a warning; what matters is checked above."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UserError(f"{setting} cannot be the model in {folder}: {cause}") from error
+    finally:
+        logging.set_verbosity(verbosity)

@@ -1,0 +1,39 @@
+"""The text encoder's tokenizer."""
+
+from pathlib import Path
+
+from transformers import AutoConfig, AutoTokenizer
+
+from storyqa.features.faults import UserError
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            # A literal "</s>" in a subtitle is text, not a special token.
+            self._tokenizer = AutoTokenizer.from_pretrained(
+                folder, split_special_tokens=True, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot load the tokenizer in {folder}: {error}") from error
+        start, end = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
+        if start is None or end is None or config.is_encoder_decoder:
+            raise UserError(
+                f"{folder} holds a {config.model_type} model, which is not a bidirectional text "
+                "encoder. Set encoders.text to one of the BERT or RoBERTa kind."
+            )
+        self.markers: tuple[int, int] = start, end
+
+    def __call__(self, texts: list[str]) -> list[list[int]]:
+        if not texts:
+            return []
+        # With a leading space, a word has the same ids at the start of a piece as inside one.
+        encoded = self._tokenizer(
+            [f" {text}" for text in texts],
+            add_special_tokens=False,
+            return_attention_mask=False,
+            verbose=False,
+        )
+        ids: list[list[int]] = encoded["input_ids"]
+        return ids

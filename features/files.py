@@ -1,0 +1,60 @@
+"""Fingerprints, and writes that either happen whole or not at all."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+_PARTIAL = ".partial"
+
+
+def fingerprint(*values: object) -> str:
+    """A digest of records, numbers, strings and containers of them."""
+    return hashlib.sha256(msgspec.json.encode(values, order="deterministic")).hexdigest()[:32]
+
+
+def file_digest(path: str | Path) -> str:
+    """Of a file's bytes, or of the names in a folder."""
+    if Path(path).is_dir():
+        return fingerprint(sorted(entry.name for entry in Path(path).iterdir()))
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` once it is safely on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A folder, so that whatever a library leaves beside its output is swept up with it.
+    with tempfile.TemporaryDirectory(_PARTIAL, ".", path.parent) as folder:
+        partial = Path(folder, "content")
+        try:
+            yield partial
+            for written in filter(Path.is_file, Path(folder).rglob("*")):
+                with written.open("r+b") as file:
+                    os.fsync(file.fileno())
+        except OSError as error:
+            if not error.filename or folder in str(error.filename):
+                error.filename = str(path)
+            raise
+        partial.replace(path)
+
+
+def write_file(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def sweep_partial_files(folder: Path) -> None:
+    """Remove what killed writers left. The caller holds the folder's lock."""
+    for leftover in list(folder.rglob(f".*{_PARTIAL}")):
+        shutil.rmtree(leftover)

@@ -1,0 +1,112 @@
+"""What every dataset becomes. Times are seconds on one clock for each scene."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from storyqa.features.faults import Fault, FaultError
+
+SPLITS = ("train", "val", "test")
+MAX_CHARACTERS = 10_000  # of one question, option or subtitle line
+MAX_SECONDS = 24 * 3600  # of one video
+
+Rect = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
+Label = int | str
+
+
+class Box(Struct, frozen=True, array_like=True, gc=False):
+    """One person in one frame. Without a rect, the whole frame stands for them."""
+
+    rect: Rect | None = None
+    name: str = ""
+    behaviour: str = ""
+    emotion: str = ""
+
+
+class Frame(Struct, frozen=True, array_like=True, gc=False):
+    source: str  # an image, or a video to be sampled at `time`; relative to the dataset
+    time: float
+    boxes: tuple[Box, ...]
+
+
+class Line(Struct, frozen=True, array_like=True, order=True, gc=False):
+    start: float
+    end: float
+    speaker: str
+    text: str
+
+
+class Shot(Struct, frozen=True, array_like=True, gc=False):
+    """The unit of encoding. Frames and lines are in time order."""
+
+    id: str
+    scene: str
+    frames: tuple[Frame, ...] = ()
+    lines: tuple[Line, ...] = ()
+
+
+class Question(Struct, frozen=True, gc=False):
+    id: Label
+    split: str
+    text: str
+    options: tuple[str, ...]
+    answer: int | None
+    level: Label  # the group under which results are reported
+    clip: str
+    scene: str  # all of the question's shots belong to it
+    shots: tuple[str, ...]
+    span: tuple[float, float] | None = None  # narrows the shots to these times
+
+    def covers(self, start: float, end: float = -math.inf) -> bool:
+        """Whether any of a stretch of time, or an instant, falls within the span."""
+        first, last = self.span or (-math.inf, math.inf)
+        return start < last and (start >= first or end > first)
+
+
+class Dataset(Struct):
+    """A reader's result: the sound records, and a fault for each of the others."""
+
+    questions: list[Question] = []
+    shots: dict[str, Shot] = {}
+    faults: list[Fault] = []
+    boxes_from_detector: bool = False
+
+    @contextmanager
+    def collecting_faults(self) -> Iterator[None]:
+        """Skip the rest of a faulty record, so that all faults can be reported together."""
+        try:
+            yield
+        except FaultError as error:
+            self.faults.append(error.fault)
+
+
+def clean_text(text: str, file: str, record: str) -> str:
+    """Collapse newlines and stray spaces, and refuse text past the limit."""
+    if len(text) > MAX_CHARACTERS:
+        problem = f"a text has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}"
+        raise FaultError(file, record, problem, "Shorten or split it")
+    return " ".join(text.split())
+
+
+def checked(question: Question, file: str, record: str) -> Question:
+    """The question with its text cleaned, or a fault if it cannot be asked."""
+    text = clean_text(question.text, file, record)
+    options = tuple(clean_text(option, file, record) for option in question.options)
+    if not text:
+        raise FaultError(file, record, "the question is empty", "Write it, or remove the record")
+    if len(options) < 2:
+        raise FaultError(file, record, "there are fewer than two options", "Add the others")
+    if question.answer is None and question.split == "train":
+        raise FaultError(file, record, "a training question has no answer", "Add its answer")
+    if question.answer is not None and not 0 <= question.answer < len(options):
+        problem = f"the answer index {question.answer} is out of range"
+        raise FaultError(file, record, problem, f"Use 0 to {len(options) - 1}")
+    return replace(question, text=text, options=options)
+
+
+def label_order(label: Label) -> tuple[bool, Label]:
+    """A sort key that puts numbers, in order, before names."""
+    return isinstance(label, str), label
