@@ -1,0 +1,59 @@
+"""The paper's co-attention block (its Figure 2)."""
+
+import torch
+from torch import Tensor, nn
+
+from storyqa.model.sequences import Sequences, attend
+
+
+class CoAttention(nn.Module):
+    """CoAtt(X, Y), for a target X and a source Y:
+
+        C   = LayerNorm(X + Attention(X, Y))
+        out = LayerNorm(X + Dropout(ReLU(Linear([Attention(X, X) ; C]))))
+
+    The two attentions share their weights.
+    """
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+        self.cross_norm = nn.LayerNorm(width)
+        self.fuse = nn.Linear(2 * width, width)
+        self.dropout = nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(
+        self, x: Tensor, y: Tensor, within: Sequences, targets: Sequences, sources: Sequences
+    ) -> Tensor:
+        """X attends to itself `within` sequences, and its `targets` attend to Y's `sources`.
+
+        The result has the rows of `targets`. Where those repeat rows of X, as the options repeat
+        the video, the projections and the self-attention are still computed once.
+        """
+        query = self._heads(self.query(x))
+        own = targets.gather(self._attention(query, x, within, within))
+        x = targets.gather(x)
+        c = self.cross_norm(x + self._attention(query, y, targets, sources))
+        out: Tensor = self.norm(x + self.dropout(self.fuse(torch.cat([own, c], 1)).relu()))
+        return out
+
+    def weights(self, x: Tensor, y: Tensor) -> Tensor:
+        """[len(y)]: the attention that the rows of `x` pay, averaged over them and the heads."""
+        query, key = self._heads(self.query(x)), self._heads(self.key(y))
+        logits = torch.einsum("xhc,yhc->xhy", query, key) * key.size(2) ** -0.5
+        return torch.softmax(logits.float(), -1).mean((0, 1))
+
+    def _attention(
+        self, query: Tensor, source: Tensor, targets: Sequences, sources: Sequences
+    ) -> Tensor:
+        key, value = self._heads(self.key(source)), self._heads(self.value(source))
+        mixed: Tensor = self.output(attend(query, key, value, targets, sources).flatten(1))
+        return mixed
+
+    def _heads(self, rows: Tensor) -> Tensor:
+        return rows.view(len(rows), self.heads, -1)

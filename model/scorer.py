@@ -1,0 +1,66 @@
+"""What the trainer asks of a model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from storyqa.model.example import Example, Piece
+
+
+@dataclass
+class Tensors:
+    """A base for dataclasses of tensors, so that a batch is pinned and moved as one."""
+
+    def pin_memory(self) -> Self:
+        return self._map(lambda part: part.pin_memory())
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
+        return self._map(lambda part: part.to(device, non_blocking=non_blocking))
+
+    def _map(self, change: Callable[[Any], Any]) -> Self:
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        changed = {k: change(v) for k, v in parts.items() if isinstance(v, Tensor | Tensors)}
+        return replace(self, **changed)
+
+
+class Weighed(NamedTuple):
+    stream: str
+    piece: Piece
+    weight: float  # its share of the attention that its stream received
+
+
+class Scorer(nn.Module):
+    """`forward(collate(examples))` gives scores [B, K], with -inf where an option is absent."""
+
+    # Holds no weights, since it is sent to the loader's worker processes.
+    collate: Callable[[Sequence[Example]], Tensors]
+
+    def pretrained_parameters(self) -> Iterable[nn.Parameter]:
+        """Those that are fine-tuned at the lower learning rate."""
+        return ()
+
+    def explain(self, batch: Any) -> tuple[Tensor, list[list[Weighed]]]:
+        """The scores, and for each question the attention on each moment, if the model has any."""
+        scores = self(batch)
+        return scores, [[] for _ in scores]
+
+
+class Standardise(nn.Module):
+    """Centres box vectors and scales them by one overall deviation, both from the training set.
+
+    Raw ResNet vectors are nearly parallel, and a projection learns next to nothing from them.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(()))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.mean) / self.deviation

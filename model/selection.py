@@ -1,0 +1,116 @@
+"""Fits a clip into the limits on tokens and boxes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from storyqa.model.example import Example, Piece
+from storyqa.model.settings import ModelSettings, StorySettings, StreamSettings
+from storyqa.model.words import Overlap
+
+_NEAR_IDENTICAL = 0.9  # the cosine between two boxes of a run
+_NEIGHBOUR_SHARE = 0.4  # a reply often holds the answer, and none of the question's words
+
+
+def select(
+    example: Example, streams: StreamSettings, limits: ModelSettings, story: StorySettings
+) -> Example:
+    """The question and options stay whole; subtitles and meta share what is left."""
+    markers = 2 * (2 + streams.subtitles + streams.meta)
+    longest_option = max(len(option.ids) for option in example.options)
+    room = max(0, limits.max_tokens - markers - len(example.question.ids) - longest_option)
+    # With a clock, a sentence that comes back after another is news.
+    subtitles, meta = example.subtitles, example.meta if story.time else distinct(example.meta)
+    subtitle_room, meta_room = share(room, token_count(subtitles), token_count(meta))
+    if story.relevant_lines:
+        subtitles = _most_relevant(subtitles, subtitle_room, example)
+        meta = _most_relevant(meta, meta_room, example)
+    example = replace(
+        example, subtitles=_earliest(subtitles, subtitle_room), meta=_earliest(meta, meta_room)
+    )
+    if story.merge_boxes:
+        example = _merge_runs(example, limits.max_boxes)
+    return spread_boxes(example, limits.max_boxes)
+
+
+def token_count(pieces: Sequence[Piece]) -> int:
+    return sum(len(piece.ids) for piece in pieces)
+
+
+def distinct(pieces: Sequence[Piece]) -> list[Piece]:
+    first: dict[str, Piece] = {}
+    for piece in pieces:
+        first.setdefault(piece.text, piece)
+    return list(first.values())
+
+
+def share(room: int, first: int, second: int) -> tuple[int, int]:
+    """Each gets at least half of the room if it wants that much, and all that the other leaves."""
+    for_second = min(second, max(room // 2, room - first))
+    return min(first, room - for_second), for_second
+
+
+def spread_boxes(example: Example, limit: int) -> Example:
+    if len(example.boxes) <= limit:
+        return example
+    kept = np.linspace(0, len(example.boxes) - 1, limit).round().astype(int)
+    return replace(example, boxes=[example.boxes[i] for i in kept], vectors=example.vectors[kept])
+
+
+def _earliest(pieces: Sequence[Piece], room: int) -> list[Piece]:
+    kept = []
+    for piece in pieces:
+        if room <= 0:
+            break
+        kept.append(piece if len(piece.ids) <= room else piece._replace(ids=piece.ids[:room]))
+        room -= len(piece.ids)
+    return kept
+
+
+def _most_relevant(pieces: list[Piece], room: int, example: Example) -> list[Piece]:
+    """Whole lines that bear on the question or on any option, in time order."""
+    if token_count(pieces) <= room:
+        return pieces
+    overlap = Overlap([piece.text for piece in pieces])
+    own = np.array(overlap(example.question.text))
+    own += np.max([overlap(option.text) for option in example.options], axis=0)
+    padded = np.pad(own, 1)
+    relevance = own + _NEIGHBOUR_SHARE * np.maximum(padded[:-2], padded[2:])
+    kept: dict[int, Piece] = {}
+    for index in np.argsort(-relevance, kind="stable").tolist():
+        if len(pieces[index].ids) <= room or not kept:  # the best line may have to be cut
+            kept[index] = pieces[index]
+            room -= len(pieces[index].ids)
+    return [kept[index] for index in sorted(kept)]
+
+
+def _merge_runs(example: Example, limit: int) -> Example:
+    """Average a character's consecutive near-identical boxes, most alike first, until they fit."""
+    boxes, vectors = example.boxes, example.vectors
+    if len(boxes) <= limit:
+        return example
+    previous = _previous_of_same_character(boxes)
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    likeness = np.where(previous >= 0, np.einsum("vd,vd->v", unit, unit[previous]), -1)
+    closest = np.argsort(-likeness, kind="stable")[: len(boxes) - limit]
+
+    first_of_run = np.arange(len(boxes))
+    for index in np.sort(closest[likeness[closest] >= _NEAR_IDENTICAL]):
+        first_of_run[index] = first_of_run[previous[index]]
+    runs = [np.flatnonzero(first_of_run == first) for first in np.unique(first_of_run)]
+    return replace(
+        example,
+        boxes=[boxes[run[0]]._replace(end=boxes[run[-1]].end) for run in runs],
+        vectors=np.stack([vectors[run].mean(0) for run in runs]),
+    )
+
+
+def _previous_of_same_character(boxes: Sequence[Piece]) -> NDArray[np.int64]:
+    latest: dict[str, int] = {}
+    previous = np.empty(len(boxes), np.int64)
+    for index, box in enumerate(boxes):
+        previous[index] = latest.get(box.character, -1)
+        latest[box.character] = index
+    return previous

@@ -1,0 +1,40 @@
+"""Settings that shape a model. docs/settings.md describes each one."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Positive = Annotated[int, Meta(ge=1)]
+
+
+class StreamSettings(Struct, frozen=True):
+    subtitles: bool = True
+    meta: bool = True
+    video: bool = True
+
+
+class ModelSettings(Struct, frozen=True):
+    kind: Literal["coattention", "dmm", "discriminative", "mlp", "dot"] = "coattention"
+    width: Positive = 300
+    heads: Positive = 6
+    layers: Annotated[int, Meta(ge=0)] = 1
+    dropout: Annotated[float, Meta(ge=0, le=0.9)] = 0.1
+    max_tokens: Positive = 300
+    max_boxes: Positive = 300
+    word_vectors: str = ""
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
+
+
+class StorySettings(Struct, frozen=True):
+    one_pass: bool = False
+    time: bool = False
+    characters: bool = False
+    relevant_lines: bool = False
+    merge_boxes: bool = False
+
+    @property
+    def grounded(self) -> bool:
+        return self.time or self.characters
