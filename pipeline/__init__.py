@@ -1,0 +1,1 @@
+"""What runs, and in which order: stages, training, evaluation and reports."""

@@ -1,0 +1,60 @@
+"""The `storyqa` command. Each subcommand imports its work when it runs, so `--help` is instant."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from storyqa.features.faults import UserError
+from storyqa.model import UnsuitableError
+from storyqa.pipeline.cli import answering, data, studies, training
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (UserError, UnsuitableError) as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(
+                f"{place}{error.strerror or error}. Mend that, and run the command again: "
+                "finished work is kept."
+            ) from error
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Run the same command to go on from here.", err=True)
+            sys.exit(128 + signal.SIGINT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="storyqa")
+def storyqa() -> None:
+    """Answer multiple-choice questions about the story in a video."""
+
+
+for command in (
+    data.sample,
+    data.audit,
+    data.features,
+    data.status,
+    training.train,
+    training.evaluate,
+    studies.ablate,
+    studies.compare,
+    studies.report,
+    answering.ask,
+    answering.export,
+):
+    storyqa.add_command(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds as Ctrl-C does
+    storyqa(prog_name="storyqa")

@@ -1,0 +1,168 @@
+"""Typed settings, layered from presets, TOML files and `section.key=value`."""
+
+import math
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from storyqa.features.faults import UserError
+from storyqa.features.settings import DataSettings, EncoderSettings
+from storyqa.model.settings import ModelSettings, Positive, StorySettings, StreamSettings
+
+Count = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0)]
+
+_PATHS = (
+    "encoders.text",
+    "encoders.image",
+    "encoders.detector",
+    "model.word_vectors",
+    "train.start_from",
+)
+
+
+class TrainSettings(Struct, frozen=True):
+    epochs: Positive = 5
+    max_steps: Count = 0
+    batch_size: Positive = 4
+    accumulation: Positive = 1
+    learning_rate: Amount = 1e-4
+    encoder_learning_rate: Amount = 1e-5
+    warm_up: Annotated[float, Meta(ge=0, le=1)] = 0.05
+    decay: Literal["none", "linear"] = "none"
+    weight_decay: Amount = 1e-5
+    clip_norm: Amount = 1.0
+    seed: Count = 0
+    start_from: str = ""
+
+
+class SubsetSettings(Struct, frozen=True):
+    levels: tuple[int | str, ...] = ()
+    train: Count = 0
+    val: Count = 0
+
+
+class RuntimeSettings(Struct, frozen=True):
+    """How this machine does the work. These are never recorded, and make nothing stale."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    jobs: Count = 0
+    cluster: str = ""
+    pass_tokens: Count = 0
+    compile: bool = False
+    checkpoint_minutes: Amount = 10.0
+
+
+class Settings(Struct, frozen=True):
+    data: DataSettings = DataSettings()
+    streams: StreamSettings = StreamSettings()
+    encoders: EncoderSettings = EncoderSettings()
+    model: ModelSettings = ModelSettings()
+    story: StorySettings = StorySettings()
+    train: TrainSettings = TrainSettings()
+    subset: SubsetSettings = SubsetSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    def flat(self) -> dict[str, Any]:
+        return dict(flatten(msgspec.to_builtins(self)))
+
+    def recorded(self) -> "Settings":
+        return msgspec.structs.replace(self, runtime=RuntimeSettings())
+
+    def as_toml(self) -> bytes:
+        sections = msgspec.to_builtins(self)
+        del sections["runtime"]
+        return msgspec.toml.encode(sections)
+
+    def updated(self, changes: Mapping[str, Any], source: str = "the settings") -> "Settings":
+        """A copy with the values that `changes` gives by their dotted names."""
+        known, sections = self.flat(), msgspec.to_builtins(self)
+        for name, value in changes.items():
+            if name not in known:
+                raise UserError(f"Unknown setting {name!r} in {source}.{_suggestion(name, known)}")
+            if isinstance(value, float) and not math.isfinite(value):
+                raise UserError(f"Bad setting in {source}: {name} must be a finite number.")
+            if name in _PATHS and value and isinstance(value, str):
+                path = Path(value).expanduser()
+                value = str(path.absolute()) if path.exists() else value
+            section, key = name.split(".")
+            sections[section][key] = value
+        try:
+            return msgspec.convert(sections, Settings)
+        except msgspec.ValidationError as error:
+            problem = str(error).replace("$.", "")
+            raise UserError(f"Bad setting in {source}: {problem}. See docs/settings.md.") from None
+
+
+def layered(base: Settings, configs: Sequence[str] = (), sets: Sequence[str] = ()) -> Settings:
+    """`base`, then each preset or file, then each `section.key=value`. Later ones win."""
+    for config in configs:
+        base = base.updated(dict(flatten(read_toml(config, "presets"))), config)
+    return base.updated(dict(_assignment(text, base) for text in sets), "--set")
+
+
+def read_toml(name: str, shipped_in: str) -> dict[str, Any]:
+    """A TOML file: one that ships in the folder `shipped_in`, or the user's own."""
+    folder = files("storyqa.pipeline") / shipped_in
+    shipped = {file.name.removesuffix(".toml"): file for file in folder.iterdir()}
+    file = shipped.get(name) or Path(name)
+    if not file.is_file():
+        raise UserError(
+            f"{name!r} is neither a file nor one of the {folder.name} "
+            f"({', '.join(sorted(shipped))}).{_suggestion(name, shipped)}"
+        )
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{name} is not valid TOML: {error}.") from None
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def differences(old: Settings, new: Settings, ignoring: tuple[str, ...] = ()) -> list[str]:
+    before, after = old.recorded().flat(), new.recorded().flat()
+    return [
+        f"{name} was {before[name]!r}, and is now {value!r}"
+        for name, value in after.items()
+        if value != before[name] and not name.startswith(ignoring)
+    ]
+
+
+def _assignment(text: str, settings: Settings) -> tuple[str, Any]:
+    name, equals, written = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UserError(f"--set takes section.key=value, such as train.epochs=2, not {text!r}.")
+    current = settings.flat().get(name)
+    if isinstance(current, tuple | list):
+        items = [item.strip(" \"'") for item in written.strip("[]").split(",")]
+        return name, [int(item) if item.isdecimal() else item for item in items if item]
+    try:
+        value = tomllib.loads(
+            f"value = {written.lower() if isinstance(current, bool) else written}"
+        )
+    except tomllib.TOMLDecodeError:
+        return name, written
+    is_bare_text = isinstance(current, str) and not isinstance(value["value"], str)
+    return name, written if is_bare_text else value["value"]
+
+
+def _suggestion(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    same_key = [other for other in known if other.split(".")[-1] == name.split(".")[-1].lower()]
+    nearest = same_key or get_close_matches(name.lower(), known, 1, cutoff=0.4)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

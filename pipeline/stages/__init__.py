@@ -1,0 +1,1 @@
+"""The feature stages, and what decides that a shard is stale."""

@@ -1,0 +1,201 @@
+"""`storyqa compare`: runs side by side, with their spread over seeds, intervals and differences."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import stdev
+
+import numpy as np
+from msgspec import Struct
+
+from storyqa.features.datasets.dramaqa import PAPER_RELEASE
+from storyqa.features.faults import UserError
+from storyqa.features.files import fingerprint
+from storyqa.pipeline import tables
+from storyqa.pipeline.metrics import Prediction
+from storyqa.pipeline.results import Metrics, read_results
+from storyqa.pipeline.runs import Run
+from storyqa.pipeline.study.intervals import Floats, Interval, Resampler
+from storyqa.pipeline.study.published import PUBLISHED
+from storyqa.pipeline.workdir import WorkFolder
+
+
+class Figure(Struct):
+    mean: float
+    deviation: float | None  # over seeds
+    low: float
+    high: float
+    difference: Interval | None  # from the reference, on the same questions
+
+
+class Variant(Struct):
+    runs: list[str]
+    figures: dict[str, Figure]
+
+
+class Comparison(Struct):
+    split: str
+    reference: str
+    variants: dict[str, Variant]
+    published: dict[str, dict[str, float]]
+    notes: list[str]
+
+    def render(self, style: str) -> str:
+        return tables.FORMATS[style](self._long() if style == "csv" else self._wide(), self.notes)
+
+    def _wide(self) -> list[list[str]]:
+        columns = list(self.variants[self.reference].figures)
+        rows = [[self.split, "Seeds", *columns]]
+        for name, variant in self.variants.items():
+            figures = variant.figures.values()
+            means = [
+                f"{100 * f.mean:.1f}"
+                + ("" if f.deviation is None else f" ± {100 * f.deviation:.1f}")
+                for f in figures
+            ]
+            rows.append([name, str(len(variant.runs)), *means])
+            rows.append(
+                [
+                    "  95% interval",
+                    "",
+                    *(f"{100 * f.low:.1f} to {100 * f.high:.1f}" for f in figures),
+                ]
+            )
+            if differences := [f.difference for f in figures if f.difference]:
+                cells = [
+                    "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in d))
+                    for d in differences
+                ]
+                rows.append([f"  less {self.reference}", "", *cells])
+        for name, known in self.published.items():
+            cells = [tables.percent(known[c]) if c in known else "" for c in columns]
+            rows.append([f"{name} (published)", "", *cells])
+        return rows
+
+    def _long(self) -> list[list[str]]:
+        """One number to a cell, for a spreadsheet."""
+        measured = [
+            "mean",
+            "deviation",
+            "low",
+            "high",
+            "difference",
+            "difference_low",
+            "difference_high",
+        ]
+        rows = [["variant", "seeds", "measure", *measured]]
+        for name, variant in self.variants.items():
+            for column, f in variant.figures.items():
+                numbers = [f.mean, f.deviation, f.low, f.high, *(f.difference or [None] * 3)]
+                cells = ["" if number is None else tables.percent(number) for number in numbers]
+                rows.append([name, str(len(variant.runs)), column, *cells])
+        for name, known in self.published.items():
+            rows += [
+                [f"{name} (published)", "", c, tables.percent(v), *[""] * 6]
+                for c, v in known.items()
+            ]
+        return rows
+
+
+def group_by_seed(work: WorkFolder, names: Iterable[str]) -> dict[str, list[str]]:
+    """Runs that differ in their seed alone are one variant."""
+    groups: list[tuple[str, dict[int, str]]] = []
+    for name in dict.fromkeys(names):
+        record = Run(work.run(name)).record()
+        seed = record.settings.train.seed
+        key = fingerprint(record.settings.updated({"train.seed": 0}), record.inputs)
+        group = next((runs for own, runs in groups if own == key and seed not in runs), None)
+        if group is None:
+            groups.append((key, group := {}))
+        group[seed] = name
+    variants: dict[str, list[str]] = {}
+    for runs in (list(group.values()) for _, group in groups):
+        stems = {re.sub(r"[._-]?(seed)?\d+$", "", name) for name in runs}
+        label = stems.pop() if len(stems) == 1 < len(runs) else ""
+        variants[label if label and label not in variants else "+".join(runs)] = runs
+    return variants
+
+
+def compare(
+    work: WorkFolder,
+    variants: Mapping[str, Sequence[str]],
+    split: str,
+    reference: str = "",
+    published: bool = False,
+) -> Comparison:
+    """`reference` is a variant, or one of its runs. It is the first variant by default."""
+    chosen = [name for name, runs in variants.items() if reference in ("", name, *runs)]
+    if not chosen:
+        raise UserError(f"The reference {reference!r} is not among {', '.join(variants)}.")
+    reference = reference if reference in variants else chosen[0]
+    results = {
+        run: read_results(work.run(run) / split) for runs in variants.values() for run in runs
+    }
+    first = variants[reference][0]
+    for run, (_, predictions) in results.items():
+        _require_same_questions(first, results[first][1], run, predictions)
+    metrics, labelled = results[first][0], [p for p in results[first][1] if p.answer is not None]
+    if not metrics.scores:
+        raise UserError(f"The {split} split has no labels, so there is nothing to compare.")
+
+    resampler = Resampler([p.scene for p in labelled], [p.level for p in labelled])
+    marks = {
+        name: np.mean([marks_of(results[r][1]) for r in runs], 0) for name, runs in variants.items()
+    }
+    table = {}
+    for name, runs in variants.items():
+        by_seed = [scores.columns() for run in runs if (scores := results[run][0].scores)]
+        own, less = (
+            resampler.accuracy(marks[name]),
+            resampler.difference(marks[name] - marks[reference]),
+        )
+        figures = {
+            column: Figure(
+                mean,
+                stdev(seed[column] for seed in by_seed) if len(runs) > 1 else None,
+                low,
+                high,
+                None if name == reference else difference,
+            )
+            for column, (mean, low, high), difference in zip(by_seed[0], own, less, strict=True)
+        }
+        table[name] = Variant(list(runs), figures)
+
+    published = published or metrics.release is not None
+    notes = [
+        f"Accuracy in percent on {len(labelled):,} questions: the mean and deviation over seeds. "
+        f"Intervals resample the {len({p.scene for p in labelled}):,} scenes, not the seeds.",
+        *dict.fromkeys(
+            f"{name}: {note}"
+            for name, runs in variants.items()
+            for run in runs
+            for note in results[run][0].notes
+        ),
+        *_release_notes(metrics, published),
+    ]
+    return Comparison(split, reference, table, PUBLISHED.get(split, {}) if published else {}, notes)
+
+
+def marks_of(predictions: Sequence[Prediction]) -> Floats:
+    return np.array([p.prediction == p.answer for p in predictions if p.answer is not None], float)
+
+
+def _require_same_questions(
+    first: str, expected: Sequence[Prediction], run: str, found: Sequence[Prediction]
+) -> None:
+    one, other = ({(p.id, p.content, p.level, p.answer) for p in own} for own in (expected, found))
+    if unlike := sorted({str(question[0]) for question in one ^ other}):
+        raise UserError(
+            f"{first} ({len(one):,} questions) and {run} ({len(other):,}) were scored on different "
+            f"questions: {len(unlike):,} differ, such as {unlike[0]}. "
+            "Evaluate both again on the same data and subset."
+        )
+
+
+def _release_notes(metrics: Metrics, shows_published: bool) -> list[str]:
+    if metrics.release == PAPER_RELEASE or not (shows_published or metrics.format == "dramaqa"):
+        return []
+    if shows_published:
+        return [
+            "This is not the paper's release of DramaQA: the published figures are not comparable."
+        ]
+    return ["The splits' sizes match no DramaQA release, so no published figures are shown."]

@@ -1,0 +1,82 @@
+"""95% intervals that resample whole scenes, since a scene's questions are not independent."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from storyqa.features.records import Label, label_order
+
+Floats = NDArray[np.float64]
+
+_DRAWS = 2000
+_Z = NormalDist().inv_cdf(0.975)
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+class Resampler:
+    """Gives each level's accuracy, the overall one and the difficulty average, in that order."""
+
+    def __init__(self, scenes: Sequence[str], levels: Sequence[Label], seed: int = 0) -> None:
+        names, self._scene = np.unique(scenes, return_inverse=True)
+        place = {level: n for n, level in enumerate(sorted(set(levels), key=label_order))}
+        self._level = np.array([place[level] for level in levels])
+        self._shape = len(names), len(place)
+        self._counts = self._by_scene(np.ones(len(scenes)))
+        chances = np.full(len(names), 1 / len(names))
+        draws = np.random.default_rng(seed).multinomial(len(names), chances, _DRAWS)
+        self._draws = draws.astype(np.float64)  # [draws, scenes]: how often each is drawn
+
+    def accuracy(self, marks: Floats) -> list[Interval]:
+        """Never narrower than Wilson's interval: resampling sees no doubt in a score of 100%."""
+        per_level = self._counts.sum(0)
+        sizes = [*per_level, per_level.sum(), len(per_level) ** 2 / (1 / per_level).sum()]
+        intervals = []
+        for (estimate, low, high), size in zip(self.difference(marks), sizes, strict=True):
+            centre = (estimate + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
+            spread = math.sqrt(max(0, estimate * (1 - estimate)) * size + _Z**2 / 4)
+            half = _Z * spread / (size + _Z**2)
+            low, high = min(low, centre - half), max(high, centre + half)
+            intervals.append(Interval(estimate, max(0.0, float(low)), min(1.0, float(high))))
+        return intervals
+
+    def difference(self, marks: Floats) -> list[Interval]:
+        """For one run's marks less another's. One scene alone says nothing of the others."""
+        sums = self._by_scene(marks)
+        estimates = _measures(sums.sum(0), self._counts.sum(0))
+        resampled = _measures(self._draws @ sums, self._draws @ self._counts)
+        scenes = [*np.count_nonzero(self._counts, axis=0), *[len(sums)] * 2]
+        intervals = []
+        for estimate, values, count in zip(estimates, resampled.T, scenes, strict=True):
+            tail = _tail(count)
+            low, high = np.nanquantile(values, [tail, 1 - tail]) if count > 1 else (-1, 1)
+            intervals.append(Interval(float(estimate), float(low), float(high)))
+        return intervals
+
+    def _by_scene(self, marks: Floats) -> Floats:
+        sums = np.zeros(self._shape)
+        np.add.at(sums, (self._scene, self._level), marks)
+        return sums
+
+
+def _measures(sums: Floats, counts: Floats) -> Floats:
+    with warnings.catch_warnings(action="ignore"):  # a draw may miss a level, which gives NaN
+        levels = sums / counts
+    overall = sums.sum(-1, keepdims=True) / counts.sum(-1, keepdims=True)
+    return np.concatenate([levels, overall, np.nanmean(levels, -1, keepdims=True)], -1)
+
+
+def _tail(scenes: int) -> float:
+    """Less than 2.5%: with few scenes, plain percentiles are too narrow, as z is beside t."""
+    freedom = max(1, scenes - 1)
+    t = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+    return NormalDist().cdf(-t * math.sqrt(scenes / freedom))

@@ -1,0 +1,106 @@
+"""A model with its optimizer: one step at a time."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from storyqa.model.scorer import Scorer
+from storyqa.model.text_encoder import TextEncoder
+from storyqa.pipeline import hardware
+from storyqa.pipeline.config import Settings
+from storyqa.pipeline.loader import Pass
+from storyqa.pipeline.team import Team
+
+
+class Learner:
+    def __init__(self, model: Scorer, settings: Settings, team: Team) -> None:
+        self._settings, self._team = settings.train, team
+        self._dtype = hardware.precision(settings.runtime, team.device, training=True)
+        self._model: nn.Module = model
+        if settings.runtime.compile:
+            for module in model.modules():
+                if isinstance(module, TextEncoder):
+                    module.compile_layers()
+        if team.size > 1:
+            self._model = DistributedDataParallel(
+                model, forward_sync_buffers=False, gradient_as_bucket_view=True
+            )
+        if team.size == 1 and team.device.type == "cpu":
+            # Each backward pass would allocate and fill a gradient for the whole vocabulary.
+            # A sparse one is added to a dense one that stays, with the same result.
+            for table in _tables(model):
+                table.sparse, table.weight.grad = True, torch.zeros_like(table.weight)
+        self._optimizer = torch.optim.Adam(self._groups(model), fused=True)
+        self._full_rates = [group["lr"] for group in self._optimizer.param_groups]
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self._dtype == torch.float16)
+
+    def backward(self, passes: Sequence[Pass], step_size: int) -> Tensor:
+        """Leaves the gradient of the step's mean loss, and returns this process's part of it."""
+        team, model = self._team, self._model.train()
+        # Summed, and divided by the whole step's size: processes and passes differ in theirs.
+        weight = (team.rank < step_size) / step_size
+        total = torch.zeros((), device=team.device)
+        for one in passes:
+            holds_back = isinstance(model, DistributedDataParallel) and one is not passes[-1]
+            with model.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
+                with hardware.mixed_precision(team.device, self._dtype):
+                    scores = model(one.batch)
+                loss = weight * nn.functional.cross_entropy(
+                    scores.float(), one.answers, reduction="sum"
+                )
+                self.scaler.scale(loss * team.size).backward()  # DDP averages over processes
+            total += loss.detach()
+        return total
+
+    def step(self, passes: Sequence[Pass], step_size: int, rate: float) -> Tensor:
+        """Returns this process's part of the loss, which is NaN if the gradient was not finite."""
+        loss = self.backward(passes, step_size)
+        self.scaler.unscale_(self._optimizer)
+        norm = nn.utils.clip_grad_norm_(
+            self._model.parameters(), self._settings.clip_norm or torch.inf, foreach=True
+        )
+        for group, full_rate in zip(self._optimizer.param_groups, self._full_rates, strict=True):
+            group["lr"] = full_rate * rate
+        self.scaler.step(self._optimizer)
+        self.scaler.update()
+        # On a CPU, fresh pages for the gradients cost more than the step's arithmetic.
+        self._optimizer.zero_grad(set_to_none=self._team.device.type != "cpu")
+        return loss if self.scaler.is_enabled() else loss + 0 * norm  # a scaler skips such steps
+
+    def state(self) -> dict[str, Tensor]:
+        state = self._optimizer.state_dict()["state"]
+        return {f"{n}/{key}": value for n, own in state.items() for key, value in own.items()}
+
+    def restore(self, tensors: Mapping[str, Tensor], scaler: dict[str, Any]) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for name, value in tensors.items():
+            number, key = name.split("/")
+            state.setdefault(int(number), {})[key] = value.clone()  # off the mapped file
+        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+        if scaler:
+            self.scaler.load_state_dict(scaler)
+
+    def _groups(self, model: Scorer) -> list[dict[str, Any]]:
+        settings = self._settings
+        pretrained = set(model.pretrained_parameters())
+        # Under Adam, decay alone would erase the vector of each word that training never shows.
+        tables = {table.weight for table in _tables(model)}
+        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+        for parameter in model.parameters():
+            groups.setdefault((parameter in pretrained, parameter in tables), []).append(parameter)
+        return [
+            {
+                "params": parameters,
+                "lr": settings.encoder_learning_rate if is_pretrained else settings.learning_rate,
+                "weight_decay": 0.0 if is_table else settings.weight_decay,
+            }
+            for (is_pretrained, is_table), parameters in groups.items()
+        ]
+
+
+def _tables(model: nn.Module) -> list[nn.Embedding]:
+    return [module for module in model.modules() if isinstance(module, nn.Embedding)]
