@@ -23,8 +23,9 @@ RESTARTING = $(if $(filter-out 0 no false,$(RESTART)),--restart)
 TABLE = $(call one,--split,SPLIT) $(call one,--format,FORMAT)
 CONTROLLED = $(if $(filter-out 0 no false,$(CONTROLS)),--controls)
 # NPROC=4 starts four processes. TORCHRUN holds further flags, such as those for several machines.
+# Without the "--" below, torchrun takes our --run for its own --run-path.
 DISTRIBUTED = $(BIN)/torchrun --nproc-per-node $(or $(NPROC),gpu) $(or $(TORCHRUN),--standalone)
-LAUNCH = $(if $(NPROC)$(TORCHRUN),$(DISTRIBUTED) -m storyqa.pipeline,$(STORYQA))
+LAUNCH = $(if $(NPROC)$(TORCHRUN),$(DISTRIBUTED) -m -- storyqa.pipeline,$(STORYQA))
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:

@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
 class Header(msgspec.Struct, frozen=True):
     inputs: dict[str, str]  # a fingerprint of each thing that the shard was made from
-    format: int = FORMAT_VERSION
+    format: int
 
 
 class DamagedShardError(UserError):
@@ -53,7 +53,7 @@ def write_shard(path: Path, inputs: Mapping[str, str], records: Mapping[str, Rec
     table[:, _ROWS_END] = np.cumsum([len(part) for part in rows])
     table[:, _NOTES_CRC] = [zlib.crc32(part) for part in notes]
     table[:, _ROWS_CRC] = [zlib.crc32(part.tobytes()) for part in rows]
-    header = msgspec.json.encode(Header(dict(inputs)))
+    header = msgspec.json.encode(Header(dict(inputs), FORMAT_VERSION))
 
     # Built in memory: HDF5 does not recover from a full disk, and a plain write does.
     image = io.BytesIO()
@@ -81,6 +81,7 @@ class Shard:
             described = header + self._keys.tobytes() + self._table.tobytes()
             _verify(described, self._file["checksum"][()])
             self.header = msgspec.json.decode(header, type=Header)
+        self.is_current = self.header.format == FORMAT_VERSION
         if self.header.format > FORMAT_VERSION:
             raise UserError(f"{path} was written by a newer storyqa. Upgrade storyqa to read it.")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -79,7 +80,9 @@ def read_tensors(path: Path, group: str) -> dict[str, Tensor]:
     prefix = f"{group}/"
     with _opened(path) as file:
         names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+        return {
+            name.removeprefix(prefix): torch.from_numpy(file.get_tensor(name)) for name in names
+        }
 
 
 @contextmanager
@@ -87,7 +90,8 @@ def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise UserError(f"There is no checkpoint {path}. Run `make train`, or name another RUN.")
     try:
-        with safe_open(path, "pt") as file:
+        # For torch it would open the path twice, and a trainer may replace the file between.
+        with safe_open(path, "numpy") as file:
             yield file
     except (SafetensorError, KeyError, msgspec.DecodeError) as error:
         raise UserError(

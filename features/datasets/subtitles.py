@@ -33,7 +33,7 @@ def read_subtitles(path: Path) -> list[Line]:
         )
         raise FaultError(path.name, "", problem, "Correct it, or export it again") from None
     # Both parsers pass over a cue whose times they cannot read.
-    if (timed := len(re.findall(r"^.*\d\s*-->", text, re.MULTILINE))) > len(cues):
+    if (timed := len(re.findall(r"^.*(?:\d *-->|--> *\d)", text, re.MULTILINE))) > len(cues):
         problem = f"only {len(cues)} of its {timed} cues can be read"
         remedy = "Check each cue's times, and the blank line before it"
         raise FaultError(path.name, "", problem, remedy)

@@ -17,7 +17,8 @@ from storyqa.features.faults import Fault, UserError
 from storyqa.features.records import Frame
 
 # A CPU is fastest while the activations fit in its cache; a GPU wants enough to fill it.
-_BATCH_SIZE = {"cpu": 4, "cuda": 128}
+_CPU_BATCH_PIXELS = 4 * 224 * 224
+_GPU_BATCH_SIZE = 128
 
 
 class Preprocessing(NamedTuple):
@@ -61,7 +62,8 @@ class ImageEncoder:
 
     @torch.inference_mode()
     def _encode(self, crops: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
-        size, on_gpu = _BATCH_SIZE[self._device.type], self._device.type == "cuda"
+        on_gpu, (width, height) = self._device.type == "cuda", self._preprocessing.size
+        size = _GPU_BATCH_SIZE if on_gpu else max(1, _CPU_BATCH_PIXELS // (width * height))
         # On a GPU every batch is full, so that one set of kernels gives a crop one vector.
         padding = [crops[0]] * (-len(crops) % size if on_gpu else 0)
         pixels = torch.from_numpy(np.stack(crops + padding))

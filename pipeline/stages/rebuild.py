@@ -11,7 +11,7 @@ from storyqa.features.boxes import pixel_fingerprint
 from storyqa.features.faults import Fault, raise_together
 from storyqa.features.files import fingerprint
 from storyqa.features.records import Frame, Shot
-from storyqa.features.shards import FORMAT_VERSION, DamagedShardError, Record, Shard, write_shard
+from storyqa.features.shards import DamagedShardError, Record, Shard, write_shard
 from storyqa.pipeline.stages.index import Summary
 from storyqa.pipeline.stages.sources import Inputs, Sources
 
@@ -86,7 +86,7 @@ def _stored_pixels(sources: Sources, stage: ShotStage, name: str) -> dict[str, s
         suppress(FileNotFoundError, DamagedShardError),
         Shard(sources.work.shard(stage.name, name)) as shard,
     ):
-        for shot in shard if shard.header.format == FORMAT_VERSION else ():
+        for shot in shard if shard.is_current else ():
             with suppress(DamagedShardError):
                 shard.rows(shot)
                 stored[shot] = shard.notes(shot, _Pixels).pixels

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storyqa.features.faults import UserError
-from storyqa.features.shards import FORMAT_VERSION, DamagedShardError, Shard
+from storyqa.features.shards import DamagedShardError, Shard
 from storyqa.pipeline.progress import counted
 from storyqa.pipeline.stages.index import Summary, build_index, indexed_summary
 from storyqa.pipeline.stages.sources import Inputs, Sources
@@ -31,7 +31,7 @@ def reasons(sources: Sources, path: Path, wanted: Inputs) -> list[str]:
             header = shard.header
     except DamagedShardError:
         return ["damaged"]
-    if header.format != FORMAT_VERSION:
+    if not shard.is_current:
         return ["the format changed"]
     # Without the raw data, only some inputs can be compared.
     names = (header.inputs | wanted) if sources.has_raw_data else wanted

@@ -23,7 +23,7 @@ from storyqa.pipeline.config import RuntimeSettings
 from storyqa.pipeline.progress import progress_bar
 from storyqa.pipeline.stages.sources import Sources
 
-_FRAMES_IN_A_TASK = {"cpu": 16, "cuda": 384}
+_FRAMES_IN_A_TASK = {"cpu": 32, "cuda": 384}
 
 _loading = threading.Lock()  # without it, each thread loads a copy
 _turns = itertools.count()
@@ -65,6 +65,7 @@ def apply_to_frames(kind: str, sources: Sources, frames: Sequence[Frame]) -> Ite
     size = _FRAMES_IN_A_TASK[hardware.devices(runtime)[0].type]
     if kind == "detector":
         size //= 4  # a frame costs the detector as much as a dozen crops cost the encoder
+    size = min(size, -(-len(frames) // hardware.cores(runtime)))  # a small job uses every core too
     tasks = [frames[start : start + size] for start in range(0, len(frames), size)]
     work = partial(_apply, encoder, sources.root)
     spread = _on_cluster if runtime.cluster else _in_threads
@@ -129,7 +130,10 @@ def _on_cluster(
 def _parallel(
     work: _Work, tasks: Sequence[Sequence[Frame]], **options: Any
 ) -> Iterator[Iterator[list[Any]]]:
-    with joblib.Parallel(return_as="generator", batch_size=1, **options) as parallel:
+    with (
+        joblib.parallel_config(**options),
+        joblib.Parallel(return_as="generator", batch_size=1) as parallel,
+    ):
         results = parallel(joblib.delayed(work)(frames) for frames in tasks)
         try:
             yield results

@@ -18,7 +18,7 @@ from storyqa.pipeline.workdir import WorkFolder
 
 class _Plan(Struct, forbid_unknown_fields=True):
     variants: Annotated[dict[str, dict[str, Any]], Meta(min_length=1)]
-    seeds: Annotated[list[Count], Meta(min_length=1)] = [0]
+    seeds: Annotated[tuple[Count, ...], Meta(min_length=1)] = (0,)
     reference: str = ""
     settings: dict[str, Any] = {}
 

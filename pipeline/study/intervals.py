@@ -55,12 +55,7 @@ class Resampler:
         estimates = _measures(sums.sum(0), self._counts.sum(0))
         resampled = _measures(self._draws @ sums, self._draws @ self._counts)
         scenes = [*np.count_nonzero(self._counts, axis=0), *[len(sums)] * 2]
-        intervals = []
-        for estimate, values, count in zip(estimates, resampled.T, scenes, strict=True):
-            tail = _tail(count)
-            low, high = np.nanquantile(values, [tail, 1 - tail]) if count > 1 else (-1, 1)
-            intervals.append(Interval(float(estimate), float(low), float(high)))
-        return intervals
+        return list(map(_interval, estimates.tolist(), resampled.T, scenes))
 
     def _by_scene(self, marks: Floats) -> Floats:
         sums = np.zeros(self._shape)
@@ -75,8 +70,15 @@ def _measures(sums: Floats, counts: Floats) -> Floats:
     return np.concatenate([levels, overall, np.nanmean(levels, -1, keepdims=True)], -1)
 
 
-def _tail(scenes: int) -> float:
-    """Less than 2.5%: with few scenes, plain percentiles are too narrow, as z is beside t."""
-    freedom = max(1, scenes - 1)
+def _interval(estimate: float, resampled: Floats, scenes: int) -> Interval:
+    """With few scenes, plain percentiles are too narrow, as z is beside t; these are widened."""
+    if scenes < 2:
+        return Interval(estimate, -1.0, 1.0)
+    freedom = scenes - 1
     t = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
-    return NormalDist().cdf(-t * math.sqrt(scenes / freedom))
+    reach = t * math.sqrt(scenes / freedom)
+    tail, half = NormalDist().cdf(-reach), reach * float(np.nanstd(resampled))
+    low, high = np.nanquantile(resampled, [tail, 1 - tail]).tolist()
+    return Interval(
+        estimate, max(-1.0, min(low, estimate - half)), min(1.0, max(high, estimate + half))
+    )

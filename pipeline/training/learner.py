@@ -79,7 +79,7 @@ class Learner:
         state: dict[int, dict[str, Tensor]] = {}
         for name, value in tensors.items():
             number, key = name.split("/")
-            state.setdefault(int(number), {})[key] = value.clone()  # off the mapped file
+            state.setdefault(int(number), {})[key] = value
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
         if scaler:
             self.scaler.load_state_dict(scaler)

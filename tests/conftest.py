@@ -1,0 +1,82 @@
+import os
+import shutil
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # before the hub's client is imported
+
+import pytest
+import torch
+from hypothesis import settings
+
+from storyqa.features.datasets.sample import write_sample
+from tests import tiny
+from tests.support import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    """Tiny models gain nothing from more, and the count must match in resumed processes."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoders")
+    tiny.write_text_encoder(folder / "text")
+    tiny.write_resnet(folder / "resnet.safetensors")
+    tiny.write_detector(folder / "detector")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def config(encoders):
+    path = encoders / "tiny.toml"
+    path.write_text(
+        f"""
+        [encoders]
+        text = '{encoders / "text"}'
+        image = '{encoders / "resnet.safetensors"}'
+        detector = '{encoders / "detector"}'
+        resnet_size = 32
+        [model]
+        width = 48
+        heads = 4
+        [train]
+        epochs = 1
+        learning_rate = 2e-3
+        encoder_learning_rate = 2e-3
+        """
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory, config):
+    folder = tmp_path_factory.mktemp("built")
+    write_sample(folder / "data", scenes=8)
+    project = Project(folder / "data", folder / "work", config)
+    project.build()
+    return project
+
+
+@pytest.fixture
+def raw(tmp_path, built_once):
+    """A private copy of the sample drama, with nothing built."""
+    shutil.copytree(built_once.data, tmp_path / "data")
+    return Project(tmp_path / "data", tmp_path / "work", built_once.config)
+
+
+@pytest.fixture
+def built(raw, built_once):
+    shutil.copytree(built_once.work, raw.work)
+    raw.build()
+    return raw
+
+
+@pytest.fixture
+def trained(built):
+    built.run("train")
+    return built

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from torchvision.models.resnet import Bottleneck, ResNet
+from torchvision.transforms import functional
+
+from storyqa.features import frames
+from storyqa.features.boxes import box_record, stored_vectors
+from storyqa.features.encoders.image import ImageEncoder
+from storyqa.features.encoders.resnet import IMAGENET_MEAN, IMAGENET_STD
+from storyqa.features.encoders.tokenizer import Tokenizer
+from storyqa.features.faults import UserError
+from storyqa.features.records import Box, Frame, Shot
+from tests.tiny import SMALL
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def picture(tmp_path):
+    pixels = np.random.default_rng(0).integers(255, size=(60, 80, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.jpg")
+    return Image.open(tmp_path / "a.jpg")
+
+
+def encode(location, root, *rects, source="a.jpg"):
+    frame = Frame(source, 0, tuple(map(Box, rects)))
+    return ImageEncoder(location, 32, CPU, torch.float32)(root, [frame])[0]
+
+
+def test_the_tuned_resnet_equals_torchvisions_on_clamped_whole_boxes(tmp_path, picture):
+    torch.manual_seed(0)
+    plain = ResNet(Bottleneck, [1, 2, 1, 1])
+    plain(torch.rand(4, 3, 32, 32))  # gives the batch norms statistics of their own
+    torch.save(plain.state_dict(), tmp_path / "weights.pth")
+    plain.fc = torch.nn.Identity()
+    crops = [picture.crop((0, 5, 30, 60)), picture, picture]
+    pixels = torch.stack([functional.to_tensor(functional.resize(c, [32, 32])) for c in crops])
+    expected = plain.eval()(functional.normalize(pixels, IMAGENET_MEAN, IMAGENET_STD))
+    found = encode(tmp_path / "weights.pth", tmp_path, (-1, 5, 30, 99), None, (90, 0, 99, 9))
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-4)
+
+
+def test_a_transformers_encoder_has_its_own_preprocessing_and_width(tmp_path, picture):
+    sizes = {**SMALL, "intermediate_size": 64}
+    vision = {**sizes, "image_size": 48, "patch_size": 16}
+    config = transformers.SiglipConfig(text_config=sizes, vision_config=vision)
+    model = transformers.SiglipModel(config).eval()
+    processor = transformers.SiglipImageProcessor(size={"height": 48, "width": 48})
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "siglip")
+    expected = model.vision_model(**processor(picture, return_tensors="pt")).pooler_output
+    np.testing.assert_allclose(
+        encode(tmp_path / "siglip", tmp_path, None), expected.detach(), atol=0.02
+    )
+
+
+def test_what_is_no_image_encoder_is_refused(tmp_path, encoders):
+    torch.save({"code": print}, tmp_path / "unsafe.pth")
+    torch.save({"other": torch.zeros(1)}, tmp_path / "other.pth")
+    for location in (tmp_path / "unsafe.pth", tmp_path / "other.pth", encoders / "text"):
+        with pytest.raises(UserError, match=r"encoders\.image"):
+            ImageEncoder(location, 32, CPU, torch.float32)
+
+
+@pytest.mark.parametrize("mode", ["L", "CMYK"])
+def test_grey_and_cmyk_frames_are_ordinary(tmp_path, encoders, mode):
+    for name, own in (("a.jpg", "RGB"), ("b.jpg", mode)):
+        Image.new("RGB", (40, 40), (90, 90, 90)).convert(own).save(tmp_path / name)
+    found = (
+        encode(encoders / "resnet.safetensors", tmp_path, None, source=s)
+        for s in ("a.jpg", "b.jpg")
+    )
+    np.testing.assert_allclose(*found, atol=0.02)
+
+
+def test_an_oversized_frame_is_refused(tmp_path, picture, monkeypatch):
+    monkeypatch.setattr(frames, "MAX_PIXELS", 1000)
+    (fault,) = frames.read_frames(tmp_path, [Frame("a.jpg", 0, ())])
+    assert "80x60 is over the limit" in fault.problem
+
+
+def test_vectors_too_large_for_float16_are_stored_all_the_same():
+    vectors = np.array([[3e8, -1e7]], np.float32)  # as a random ResNet-152 gives
+    record = box_record(Shot("s", "s", (Frame("a.jpg", 0, (Box(),)),)), "", vectors)
+    np.testing.assert_allclose(stored_vectors(*record), vectors, rtol=1e-3)
+
+
+def test_special_tokens_in_a_subtitle_are_text(encoders):
+    tokenize = Tokenizer(encoders / "text")
+    assert tokenize.markers == (0, 2)
+    assert min(tokenize(["a </s> b <mask> <pad>"])[0]) > 4

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from storyqa.features.boxes import BoxRow
+from storyqa.features.faults import FaultError
+from storyqa.features.tracks import track_names
+from storyqa.features.video import duration, sample_video
+from tests.support import plain_pictures, write_video
+
+CODECS = {"mp4": "libx264", "mkv": "libx264", "avi": "mpeg4", "mov": "mpeg4", "webm": "libvpx"}
+
+
+@pytest.mark.parametrize(("suffix", "first"), [*((s, 0) for s in CODECS), ("mkv", 35), ("mp4", 35)])
+def test_the_frame_on_screen_at_each_time_is_sampled(tmp_path, suffix, first):
+    name = write_video(tmp_path / f"a.{suffix}", plain_pictures(120), 5, CODECS[suffix], first).name
+    assert duration(tmp_path, name) == pytest.approx(24, abs=0.25)
+    for times in ([0, 0.5, 1, 3.9, 20, 23.9], [13.2]):
+        found = [np.mean(image) / 2 for image in sample_video(tmp_path, name, times)]
+        assert found == pytest.approx([int(time * 5) for time in times], abs=0.99)
+
+
+def test_rotation_is_applied(tmp_path):
+    pictures = plain_pictures(3, colour=0)
+    for picture in pictures:
+        picture[:, :32] = 255
+    write_video(tmp_path / "a.mp4", pictures, rotation=90)  # anticlockwise: left goes to bottom
+    (image,) = map(np.asarray, sample_video(tmp_path, "a.mp4", [0]))
+    assert image.shape == (64, 48, 3) and image[-5].mean() > 200 > 50 > image[5].mean()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"), [*((s, None) for s in CODECS), ("mp4", {"movflags": "faststart"})]
+)
+def test_a_truncated_video_is_a_fault_even_at_its_start(tmp_path, suffix, options):
+    noise = list(np.random.default_rng(0).integers(255, size=(60, 48, 64, 3), dtype=np.uint8))
+    path = write_video(tmp_path / f"a.{suffix}", noise, codec=CODECS[suffix], options=options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(FaultError, match="truncated"):
+        list(sample_video(tmp_path, path.name, [0]))
+
+
+def test_a_playlist_is_not_a_video(tmp_path):
+    write_video(tmp_path / "real.mp4", plain_pictures(5))
+    (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
+    with pytest.raises(FaultError, match="not a video"):
+        duration(tmp_path, "a.mp4")
+
+
+def test_tracks_follow_people_across_a_missed_frame_and_end_after_a_gap():
+    def row(time, left, name=""):
+        return BoxRow(time, name, "a.mp4", (left, 0, left + 50, 150))
+
+    rows = [
+        row(0, 0),
+        row(0, 400),
+        row(1, 380),
+        row(2, 360),
+        row(2, 40),
+        row(2, 45, "Ann"),
+        row(9, 40),
+    ]
+    assert track_names(rows) == ["#1", "#2", "#2", "#2", "#1", "Ann", "#3"]

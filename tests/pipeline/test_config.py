@@ -1,0 +1,61 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from storyqa.features.faults import UserError
+from storyqa.pipeline.config import Settings, layered
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_later_layers_win_and_values_keep_their_types(tmp_path):
+    (path := tmp_path / "own.toml").write_text("[train]\r\nseed = 7\r\nepochs = 9\r\n", "utf-8-sig")
+    sets = [
+        "train.epochs=4",
+        "streams.meta=False",
+        "subset.levels=1,causal",
+        "train.learning_rate=1e-3",
+    ]
+    settings = layered(Settings(), ["small", "story", str(path)], sets)
+    assert (settings.train.seed, settings.train.epochs, settings.train.learning_rate) == (
+        7,
+        4,
+        1e-3,
+    )
+    assert (
+        settings.subset.levels == (1, "causal")
+        and settings.story.time
+        and not settings.streams.meta
+    )
+    path.write_bytes(settings.as_toml())
+    assert layered(Settings(), [str(path)]) == settings
+
+
+@pytest.mark.parametrize("preset", [path.stem for path in (ROOT / "pipeline/presets").iterdir()])
+def test_the_paper_preset_is_the_default_and_undoes_any_other(preset):
+    assert layered(Settings(), [preset, "paper"]) == Settings()
+
+
+@pytest.mark.parametrize(
+    ("configs", "sets", "message"),
+    [
+        ([], ["train.epoch=2"], "Did you mean 'train.epochs'"),
+        ([], ["model.seed=2"], "Did you mean 'train.seed'"),
+        (["smal"], [], "Did you mean 'small'"),
+        ([], ["train.epochs=two"], "Expected `int`, got `str` - at `train.epochs`"),
+        ([], ["train.learning_rate=inf"], "finite"),
+        ([], ["model.heads=7"], "multiple of heads"),
+        ([], ["epochs"], "section.key=value"),
+    ],
+)
+def test_a_mistake_is_explained(configs, sets, message):
+    with pytest.raises(UserError, match=message):
+        layered(Settings(), configs, sets)
+
+
+def test_the_manual_lists_exactly_the_settings():
+    listed = re.findall(
+        r"^\| `(\w+\.\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
+    )
+    assert sorted(listed) == sorted(Settings().flat())

@@ -1,0 +1,64 @@
+"""These run where there is a GPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from storyqa.features.shards import Shard
+from storyqa.pipeline.config import Settings
+from storyqa.pipeline.loader import Pass
+from storyqa.pipeline.team import Team
+from storyqa.pipeline.training.learner import Learner
+from tests.model.examples import PAPER, STORY, random_example, scores, tiny_model
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+GPU = torch.device("cuda")
+EXAMPLES = [random_example(seed) for seed in range(8)]
+
+
+@pytest.mark.parametrize("story", [PAPER, STORY])
+def test_fused_kernels_take_head_size_50_and_give_the_cpus_scores(story):
+    model = tiny_model(story, width=300, heads=6)
+    expected, batch = scores(model, *EXAMPLES), model.collate(EXAMPLES).to(GPU)
+    with torch.no_grad(), sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        torch.testing.assert_close(model.to(GPU)(batch).cpu(), expected, atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize("story", [PAPER, STORY])
+def test_a_step_never_waits_for_the_gpu(story):
+    model = tiny_model(story).to(GPU)
+    learner = Learner(model, Settings(), Team(GPU))
+    passes = [Pass(model.collate(EXAMPLES), torch.zeros(8).long(), []).to(GPU)]
+    learner.step(passes, 8, 1.0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = learner.step(passes, 8, 1.0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+@pytest.mark.parametrize("setting", ["precision=auto", "precision=fp16", "compile=true"])
+def test_a_run_trained_on_the_gpu_scores_alike_on_the_cpu(built, setting):
+    built.run("train", "--config", "story", "runtime.device=cuda", f"runtime.{setting}")
+    found = []
+    for device in ("cuda", "cpu"):
+        built.run("eval", f"runtime.device={device}")
+        found.append([one["probabilities"] for one in built.results()])
+    np.testing.assert_allclose(*found, atol=0.05)
+
+
+def test_the_gpus_vectors_are_the_cpus(raw):
+    other = replace(raw, work=raw.work.with_name("other"))
+    raw.build("runtime.device=cuda")
+    other.build("runtime.device=cpu")
+    for paths in zip(raw.shards("boxes"), other.shards("boxes"), strict=True):
+        with Shard(paths[0]) as first, Shard(paths[1]) as second:
+            ours, theirs = (
+                np.vstack([s.rows(key) for key in s]).astype(float) for s in (first, second)
+            )
+        assert np.linalg.norm(ours - theirs) < 0.03 * np.linalg.norm(theirs)

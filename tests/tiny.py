@@ -1,0 +1,66 @@
+"""Tiny encoders with random weights, so that the tests need no download."""
+
+import torch
+from safetensors.torch import save_file
+from tokenizers import ByteLevelBPETokenizer
+from torchvision.models.resnet import BasicBlock, ResNet
+from transformers import AutoConfig, AutoModel, RobertaTokenizer
+
+from storyqa.features.datasets import sample
+
+SMALL = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4}
+
+
+def text_network(kind="roberta", seed=0, **changes):
+    torch.manual_seed(seed)
+    sizes = {"vocab_size": 900, "intermediate_size": 64, "max_position_embeddings": 514}
+    return AutoModel.from_config(AutoConfig.for_model(kind, **SMALL | sizes | changes))
+
+
+def write_text_encoder(folder, vocabulary=900):
+    words = [
+        *(name for cast in sample.CASTS.values() for name in cast),
+        *sample.COATS,
+        *sample.EMOTIONS,
+        *sample.THINGS,
+        *sample.PLACES,
+        *sample.ACTS.values(),
+        *(phrase for part in sample.SMALL_TALK for phrase in part),
+        "What Where Who colour is coat does feel feeling did lose it I lost my at the of person",
+        "first second third last to appear doing",
+    ]
+    trained = ByteLevelBPETokenizer()
+    trained.train_from_iterator(
+        [f" {word}" for word in words],
+        vocab_size=vocabulary,
+        min_frequency=1,
+        special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"],
+        show_progress=False,
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    trained.save_model(str(folder))
+    RobertaTokenizer.from_pretrained(folder).save_pretrained(folder)
+    text_network().save_pretrained(folder)
+    return folder
+
+
+def write_resnet(path, seed=0):
+    torch.manual_seed(seed)
+    save_file(ResNet(BasicBlock, [1, 1, 1, 1], num_classes=1).state_dict(), path)
+    return path
+
+
+def write_detector(folder):
+    """It finds a person in the same place in every frame."""
+    from transformers import YolosConfig, YolosForObjectDetection, YolosImageProcessor
+
+    torch.manual_seed(0)
+    config = YolosConfig(
+        **SMALL, intermediate_size=64, num_detection_tokens=2, id2label={0: "person", 1: "cat"}
+    )
+    model = YolosForObjectDetection(config)
+    with torch.no_grad():
+        model.class_labels_classifier.layers[-1].bias[0] = 10
+    model.save_pretrained(folder)
+    YolosImageProcessor().save_pretrained(folder)
+    return folder
