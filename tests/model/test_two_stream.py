@@ -45,7 +45,7 @@ def padded(rows):
 
 
 def plain_scores(model, examples):
-    """The paper's equations: one padded, masked row for each option, and the library's attention."""
+    """The paper's equations: a padded, masked row for each option, and the library's attention."""
     collate, (start, end) = model.collate, MARKERS
     texts, videos = [], []
     for example in examples:

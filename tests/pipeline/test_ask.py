@@ -9,6 +9,7 @@ from tests import tiny
 from tests.support import Project, plain_pictures, write_video
 
 OPTIONS = ["dark", "bright", "neither"]
+CUES = "1\n00:00:01,000 --> 00:00:03,000\nAda: Early.\n\n2\n00:00:11,000 --> 00:00:12,000\nLate.\n"
 
 
 @pytest.fixture
@@ -18,8 +19,7 @@ def footage(tmp_path, config, monkeypatch):
     rows = ["video,question,option_a,option_b,option_c,answer,start,end,split"]
     for number, split in enumerate(["train", "train", "val", "test"]):
         write_video(data / f"v{number}.mp4", plain_pictures(30 + number)[::-1], rate=2)
-        cues = "1\n00:00:01,000 --> 00:00:03,000\nAda: Early.\n\n2\n00:00:11,000 --> 00:00:12,000\nLate.\n"
-        (data / f"v{number}.srt").write_text(cues)
+        (data / f"v{number}.srt").write_text(CUES)
         rows += [
             f"v{number},How is it?,{','.join(OPTIONS)},{a},{split}" for a in ("A,10.5,14", "B,,")
         ]

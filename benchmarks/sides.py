@@ -1,0 +1,144 @@
+"""What each side of a contest does in its turn. storyqa's sides run the commands' own code."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import authors
+from benchmarks.contest import Turn
+from storyqa.model.selection import select
+from storyqa.pipeline import hardware
+from storyqa.pipeline.config import Settings
+from storyqa.pipeline.examples import Item, Split
+from storyqa.pipeline.loader import stream_passes
+from storyqa.pipeline.models import new_model
+from storyqa.pipeline.scoring import score_questions
+from storyqa.pipeline.stages.sources import Sources
+from storyqa.pipeline.stages.update import update_from
+from storyqa.pipeline.team import Team
+from storyqa.pipeline.training.learner import Learner
+from storyqa.pipeline.workdir import WorkFolder
+
+_RESNET_152_FLOPS = 2 * 11.51e9  # a crop
+_ROBERTA_BASE_FLOPS = 2 * 12 * 12 * 768**2  # a token, forwards
+
+Rounds = Sequence[Sequence[Sequence[int]]]  # each round's batches of question numbers
+
+
+class AuthorsFeatures:
+    precision = "float32"
+
+    def __init__(self, datasets: Sequence[Path], settings: Settings) -> None:
+        self._datasets = datasets
+        device = hardware.devices(settings.runtime)[0]
+        self._extractor = authors.Extractor(Path(settings.encoders.image), device)
+
+    def turn(self, number: int) -> Turn:
+        self._extractor.extract(self._datasets[number], self._datasets[number].with_suffix(".pt"))
+        return Turn()
+
+
+class OurFeatures:
+    """The index and boxes stages, from an empty work folder. The warm-up loads the weights."""
+
+    def __init__(self, datasets: Sequence[Path], settings: Settings) -> None:
+        self._datasets, self._settings = datasets, settings
+        self.precision = _precision(settings, training=False)
+        self._work = WorkFolder(datasets[0].with_name(f"work-{settings.runtime.precision}"))
+
+    def turn(self, number: int) -> Turn:
+        for shard in self._work.shards.rglob("*.h5"):
+            shard.unlink()
+        with self._work.writing_shards():
+            sources = Sources(self._work, self._settings, self._datasets[number])
+            outcome = update_from(sources, ["boxes"], self._settings, report=lambda _: None)
+        return Turn(outcome.crops_encoded * _RESNET_152_FLOPS)
+
+
+class AuthorsModel:
+    """Its questions are cut to the same limits as ours, and are in memory before it is timed."""
+
+    precision = "float32"
+
+    def __init__(
+        self, work: WorkFolder, settings: Settings, rounds: Rounds, training: bool
+    ) -> None:
+        split, self._training = Split(work, "train", settings), training
+        self._rounds = [[[split[n] for n in batch] for batch in own] for own in rounds]
+        self._cut = {
+            item.question.id: select(item.example, settings.streams, settings.model, settings.story)
+            for item in chain.from_iterable(chain.from_iterable(self._rounds))
+        }
+        self._model = authors.Model(settings.encoders.text).train(training)
+        self._model.to(hardware.devices(settings.runtime)[0])
+        self._optimizer = torch.optim.Adam(self._model.parameters(), 1e-5, weight_decay=1e-5)
+
+    def turn(self, number: int) -> Turn:
+        for items in self._rounds[number]:
+            with torch.set_grad_enabled(self._training):
+                scores = self._model([self._cut[item.question.id] for item in items])
+            if self._training:
+                answers = torch.tensor([item.question.answer for item in items]).to(scores.device)
+                torch.nn.functional.cross_entropy(scores, answers).backward()
+                self._optimizer.step()
+                self._optimizer.zero_grad()
+        return Turn()
+
+
+@dataclass
+class _Chosen:
+    split: Split
+    numbers: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, number: int) -> Item:
+        return self.split[self.numbers[number]]
+
+
+class OurModel:
+    def __init__(
+        self, work: WorkFolder, settings: Settings, rounds: Rounds, training: bool
+    ) -> None:
+        self._settings, self._rounds, self._tokens = settings, rounds, 0
+        self._team, self._split = (
+            Team(hardware.devices(settings.runtime)[0]),
+            Split(work, "train", settings),
+        )
+        self.precision = _precision(settings, training)
+        self._model = new_model(settings, {}, self._split)[0].to(self._team.device)
+        self._model.register_forward_pre_hook(self._count_tokens)
+        self._learner = Learner(self._model, settings, self._team) if training else None
+        batches, size = list(chain.from_iterable(rounds)), settings.train.batch_size
+        self._stream = stream_passes(
+            self._split, batches, self._model.collate, settings, self._team, size
+        )
+
+    def turn(self, number: int) -> Turn:
+        self._tokens, waiting = 0, 0.0
+        if not self._learner:
+            chosen = _Chosen(self._split, list(chain.from_iterable(self._rounds[number])))
+            score_questions(self._model, chosen, self._settings, self._team, "Scoring")
+            return Turn(self._tokens * _ROBERTA_BASE_FLOPS)
+        for batch in self._rounds[number]:
+            started = time.perf_counter()
+            passes = next(self._stream)
+            waiting += time.perf_counter() - started
+            self._learner.step(passes, len(batch), rate=1.0)
+        return Turn(3 * self._tokens * _ROBERTA_BASE_FLOPS, waiting)
+
+    def _count_tokens(self, _: object, given: tuple[Any, ...]) -> None:
+        self._tokens += len(given[0].ids)
+
+
+def _precision(settings: Settings, training: bool) -> str:
+    device = hardware.devices(settings.runtime)[0]
+    return str(hardware.precision(settings.runtime, device, training=training)).removeprefix(
+        "torch."
+    )
