@@ -61,7 +61,9 @@ def commands(folder: Path, scale: float, seed: int, audit: bool) -> str:
     run("train: start-up, a step and 3 checkpoints", storyqa("train", sets=one_step))
     log = (work / "runs/default/log.jsonl").read_text().splitlines()
     stepped, validated = (json.loads(line)["seconds"] for line in log)
-    rows.append(["  of which one checkpoint, with Adam's state", f"{validated - stepped:.1f}", "", ""])
+    rows.append(
+        ["  of which one checkpoint, with Adam's state", f"{validated - stepped:.1f}", "", ""]
+    )
     return tables.terminal(rows)
 
 

@@ -1,6 +1,8 @@
 """What every dataset becomes. Times are seconds on one clock for each scene."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +14,8 @@ from storyqa.features.faults import Fault, FaultError
 SPLITS = ("train", "val", "test")
 MAX_CHARACTERS = 10_000  # of one question, option or subtitle line
 MAX_SECONDS = 24 * 3600  # of one video
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 Rect = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 Label = int | str
@@ -84,11 +88,18 @@ class Dataset(Struct):
 
 
 def clean_text(text: str, file: str, record: str) -> str:
-    """Collapse newlines and stray spaces, and refuse text past the limit."""
+    """Tidied, or a fault if it is past the limit."""
     if len(text) > MAX_CHARACTERS:
         problem = f"a text has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}"
         raise FaultError(file, record, problem, "Shorten or split it")
-    return " ".join(text.split())
+    return tidy(text)
+
+
+def tidy(text: str) -> str:
+    """One form for accents, and one space for each run of spaces or control characters."""
+    if not text.isprintable():
+        text = _CONTROLS.sub(" ", text)
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def checked(question: Question, file: str, record: str) -> Question:

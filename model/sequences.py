@@ -12,6 +12,7 @@ from typing import Self
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from storyqa.model.kernels import dropout
 from storyqa.model.scorer import Tensors
@@ -116,7 +117,9 @@ def attend_padded(
     if extra := -head_size % 8:  # the fused kernels need a multiple of 8; zeros change nothing
         q, k, v = (functional.pad(part, (0, extra)) for part in (q, k, v))
     q, k, v = (part.transpose(1, 2) for part in (q, k, v))
-    mixed = functional.scaled_dot_product_attention(
-        q, k, v, sources.visible, dropout_rate, scale=scale
-    )
+    # Not cuDNN's, which plans anew for every shape.
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        mixed = functional.scaled_dot_product_attention(
+            q, k, v, sources.visible, dropout_rate, scale=scale
+        )
     return targets.unpad(mixed.transpose(1, 2)[..., :head_size])

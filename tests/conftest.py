@@ -24,33 +24,12 @@ def one_thread():
 
 @pytest.fixture(scope="session")
 def encoders(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("encoders")
-    tiny.write_text_encoder(folder / "text")
-    tiny.write_resnet(folder / "resnet.safetensors")
-    tiny.write_detector(folder / "detector")
-    return folder
+    return tiny.write_encoders(tmp_path_factory.mktemp("encoders"))
 
 
 @pytest.fixture(scope="session")
 def config(encoders):
-    path = encoders / "tiny.toml"
-    path.write_text(
-        f"""
-        [encoders]
-        text = '{encoders / "text"}'
-        image = '{encoders / "resnet.safetensors"}'
-        detector = '{encoders / "detector"}'
-        resnet_size = 32
-        [model]
-        width = 48
-        heads = 4
-        [train]
-        epochs = 1
-        learning_rate = 2e-3
-        encoder_learning_rate = 2e-3
-        """
-    )
-    return path
+    return encoders / "tiny.toml"
 
 
 @pytest.fixture(scope="session")

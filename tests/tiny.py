@@ -1,5 +1,8 @@
 """Tiny encoders with random weights, so that the tests need no download."""
 
+import sys
+from pathlib import Path
+
 import torch
 from safetensors.torch import save_file
 from tokenizers import ByteLevelBPETokenizer
@@ -64,3 +67,29 @@ def write_detector(folder):
     model.save_pretrained(folder)
     YolosImageProcessor().save_pretrained(folder)
     return folder
+
+
+def write_encoders(folder):
+    """All three, and `tiny.toml`, the settings that use them."""
+    folder.mkdir(exist_ok=True)
+    (folder / "tiny.toml").write_text(
+        f"""
+        [encoders]
+        text = '{write_text_encoder(folder / "text")}'
+        image = '{write_resnet(folder / "resnet.safetensors")}'
+        detector = '{write_detector(folder / "detector")}'
+        resnet_size = 32
+        [model]
+        width = 48
+        heads = 4
+        [train]
+        epochs = 1
+        learning_rate = 2e-3
+        encoder_learning_rate = 2e-3
+        """
+    )
+    return folder
+
+
+if __name__ == "__main__":
+    write_encoders(Path(sys.argv[1]))

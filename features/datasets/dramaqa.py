@@ -162,7 +162,7 @@ def _question(
     scene, first, last = f"{parts[1]}_{parts[2]}", min(bounds), max(bounds)
     annotated = sorted(shots_of_scene.get(scene, {}).items())
     question = Question(
-        id=given.qid,
+        id=int(given.qid) if str(given.qid).isdecimal() else given.qid,
         split=split,
         text=given.que,
         options=given.answers,

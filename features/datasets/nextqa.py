@@ -19,7 +19,7 @@ _GROUPS = {"C": "causal", "T": "temporal", "D": "descriptive"}
 
 def recognises(root: Path) -> bool:
     return any(
-        find(root, MAP) or b"frame_count" in path.read_bytes()[:200]
+        find(root, MAP) or b"frame_count" in path.read_bytes()[:200].lower()
         for path in _tables(root).values()
     )
 

@@ -3,14 +3,16 @@
 import io
 import json
 import math
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from storyqa.features.faults import FaultError
-from storyqa.features.records import Box, Rect
+from storyqa.features.records import Box, Rect, tidy
 
 T = TypeVar("T")
 
@@ -47,12 +49,14 @@ def parse_json(content: str | msgspec.Raw, kind: type[T], file: str, record: str
         raise FaultError(file, record, str(error), "Repair the JSON, or restore the file") from None
 
 
+@lru_cache(maxsize=1024)
 def stated(label: str | None) -> str:
     """A name or label without stray spaces, or "" for the ways of writing that there is none."""
-    text = " ".join((label or "").split())
+    text = tidy(label or "")
     return "" if text.casefold() == "none" else text
 
 
+@lru_cache(maxsize=1024)
 def person_name(name: str | None) -> str:
     """One spelling for a name in any letter case: "jinsang" and "JINSANG" become "Jinsang"."""
     text = stated(name)
@@ -92,4 +96,4 @@ def read_text(path: Path) -> str:
     if best is None:
         problem = "it is not UTF-8, UTF-16 or Windows-1252 text"
         raise FaultError(path.name, "", problem, "Save it as UTF-8")
-    return io.StringIO(str(best), newline=None).read()
+    return io.StringIO(unicodedata.normalize("NFC", str(best)), newline=None).read()

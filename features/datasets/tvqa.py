@@ -18,7 +18,7 @@ from storyqa.features.datasets.footage import WHOLE_FRAME, Scene, Span
 from storyqa.features.datasets.parsing import json_text, parse_json, relative
 from storyqa.features.datasets.subtitles import cue_lines, read_subtitles
 from storyqa.features.faults import FaultError
-from storyqa.features.records import Dataset, Frame, Label, Line, Question, checked
+from storyqa.features.records import Dataset, Frame, Label, Line, Question, checked, tidy
 from storyqa.features.settings import DataSettings
 
 LAYOUT = "tvqa_{train,val,test_public}.jsonl or tvqa_plus_{train,val,test}.json"
@@ -82,7 +82,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
                 text=given.q,
                 options=(given.a0, given.a1, given.a2, given.a3, given.a4),
                 answer=given.answer_idx,
-                level=given.show_name,
+                level=tidy(given.show_name),
                 clip=name,
                 scene=name,
                 shots=scenes[name].during(span),

@@ -16,7 +16,7 @@ from storyqa.features.datasets.tables import Row, read_table
 from storyqa.features.faults import FaultError
 from storyqa.features.files import fingerprint
 from storyqa.features.frames import is_video
-from storyqa.features.records import Box, Dataset, Frame, Label, Question, checked
+from storyqa.features.records import Box, Dataset, Frame, Label, Question, checked, tidy
 from storyqa.features.settings import DataSettings
 
 LAYOUT = "questions.csv or questions.jsonl (save a spreadsheet as CSV), with the videos"
@@ -68,7 +68,7 @@ class Library:
             stem = _stem(name)
             if is_video(name):
                 for alias in (name, stem, PurePosixPath(name).name, PurePosixPath(stem).name):
-                    self._known_as[alias.casefold()].add(name)
+                    self._known_as[tidy(alias).casefold()].add(name)
             elif _is_subtitles(name):  # film.srt, or film.en.srt
                 for alias in {stem, re.sub(r"\.[A-Za-z]{2,3}(-\w+)?$", "", stem)}:
                     self._subtitles[alias.casefold()].append(root / name)
@@ -77,7 +77,7 @@ class Library:
         dataset.boxes_from_detector = settings.boxes != "frame"
 
     def source(self, row: Row) -> str:
-        name = row("video").replace("\\", "/").removeprefix("./").casefold()
+        name = tidy(row("video")).replace("\\", "/").removeprefix("./").casefold()
         found = sorted(self._known_as.get(name, ()))
         found = [
             source for source in found if name in (source.casefold(), _stem(source).casefold())
@@ -130,6 +130,9 @@ class Library:
                 path for path in beside if path.stem.casefold() == Path(source).stem.casefold()
             ]
             lines = subtitles.read_subtitles(_only(exact or beside)) if beside else []
+            if beside and not lines:
+                problem = "its subtitle file has no lines"
+                raise FaultError(source, "", problem, "Export that again, or delete it")
             self._scenes[source] = Scene(source, frames, lines), seconds
             self._dataset.shots.update(self._scenes[source][0].shots)
         return self._scenes[source]

@@ -63,6 +63,9 @@ def update_for_training(
             )
         if sources.has_raw_data:
             update_from(sources, (), settings.recorded())
+    from storyqa.pipeline.stages.workers import release_encoders
+
+    release_encoders()
 
 
 def update_from(

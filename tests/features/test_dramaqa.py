@@ -84,6 +84,7 @@ def test_every_quirk_is_ordinary(tmp_path):
         {"encoding": "utf-8-sig"},
         {"encoding": "utf-16"},
         {"within": "."},
+        {"questions": [one | {"qid": str(one["qid"]), "correct_idx": "2"} for one in QUESTIONS]},
         {"questions": QUESTIONS[::-1]},
     ],
 )

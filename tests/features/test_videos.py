@@ -41,6 +41,7 @@ def test_a_question_needs_only_the_shots_in_its_span(read):
     [
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN, "cp1252"),
+        (CLEAN.replace("ë", "e\N{COMBINING DIAERESIS}"),),
         (CLEAN.replace(",", "\t").replace("\t ", ", "), "utf-16"),
         ("sep=;\n" + CLEAN.replace(",", ";").replace("; ", ", ").replace("1.5", "1,5"),),
         (

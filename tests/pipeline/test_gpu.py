@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from storyqa.features.shards import Shard
 from storyqa.pipeline.config import Settings
@@ -24,8 +23,10 @@ EXAMPLES = [random_example(seed) for seed in range(8)]
 def test_fused_kernels_take_head_size_50_and_give_the_cpus_scores(story):
     model = tiny_model(story, width=300, heads=6)
     expected, batch = scores(model, *EXAMPLES), model.collate(EXAMPLES).to(GPU)
-    with torch.no_grad(), sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+    with torch.no_grad(), torch.profiler.profile() as profile:
         torch.testing.assert_close(model.to(GPU)(batch).cpu(), expected, atol=5e-3, rtol=5e-3)
+    kernels = {event.name for event in profile.events() if "::_scaled_dot_product" in event.name}
+    assert kernels == {"aten::_scaled_dot_product_efficient_attention"}
 
 
 @pytest.mark.parametrize("story", [PAPER, STORY])
