@@ -45,7 +45,7 @@ def main(
                 from benchmarks.commands import commands
 
                 for scale in scales:
-                    click.echo(f"{commands(folder, scale, seed, audit=scale <= 1)}\n")
+                    click.echo(f"{commands(folder, scale, seed, sets)}\n")
                 continue
             from benchmarks import footage, ratios
 

@@ -23,14 +23,14 @@ _IMPORTED = (
 )
 
 
-def commands(folder: Path, scale: float, seed: int, audit: bool) -> str:
+def commands(folder: Path, scale: float, seed: int, sets: Sequence[str]) -> str:
     """`scale` 1 is DramaQA's size. The frames and the image encoder are tiny; RoBERTa is not."""
     data, work = folder / f"data-{scale}", folder / f"work-{scale}"
-    text, image = folder / "roberta", folder / "tiny.safetensors"
+    text, image = folder / "roberta", folder / "tiny"
     workload.write_dataset(data, max(7, round(scale * workload.DRAMAQA_SCENES)), seed)
     # In another process: a child's peak memory is never less than its parent's was.
     _measure([sys.executable, "-m", __name__, text, image])
-    encoders = [f"encoders.text={text}", f"encoders.image={image}", "encoders.resnet_size=16"]
+    encoders = [f"encoders.text={text}", f"encoders.image={image}"]
     rows = [[f"At {scale:g} times DramaQA", "Seconds", "CPU seconds", "Peak GB"]]
 
     def run(label: str, command: Sequence[object]) -> None:
@@ -39,12 +39,12 @@ def commands(folder: Path, scale: float, seed: int, audit: bool) -> str:
         rows.append([label, f"{seconds:.1f}", f"{busy:.1f}", f"{peak / 1e9:.2f}"])
         say("  ".join(rows[-1]))
 
-    def storyqa(*words: object, sets: Sequence[str] = ()) -> list[object]:
-        options = [part for assignment in sets for part in ("--set", assignment)]
+    def storyqa(*words: object, own: Sequence[str] = ()) -> list[object]:
+        options = [part for assignment in (*sets, *own) for part in ("--set", assignment)]
         return [sys.executable, "-m", "storyqa.pipeline", *words, "--work", work, *options]
 
-    run("--help", storyqa("--help"))
-    run("index stage", storyqa("features", "--stage", "index", "--data", data, sets=encoders))
+    run("--help", [sys.executable, "-m", "storyqa.pipeline", "--help"])
+    run("index stage", storyqa("features", "--stage", "index", "--data", data, own=encoders))
     run("tokens stage", storyqa("features", "--stage", "tokens"))
     run("boxes stage, with a tiny encoder", storyqa("features", "--stage", "boxes"))
     run("nothing to do: make features", ["make", "-C", _ROOT, "features", f"WORK={work}"])
@@ -55,14 +55,14 @@ def commands(folder: Path, scale: float, seed: int, audit: bool) -> str:
     next(iter(script.values()))["contained_subs"][0]["utter"] = "w1 w2 w3"
     (data / dramaqa.SCRIPT).write_text(json.dumps(script))
     run("features, after editing one subtitle", storyqa("features"))
-    if audit:
+    if scale <= 1:
         run("audit", storyqa("audit"))
     one_step = ["train.max_steps=1", "train.batch_size=1", "subset.val=1"]
-    run("train: start-up, a step and 3 checkpoints", storyqa("train", sets=one_step))
+    run("train: start-up, a step and 3 checkpoints", storyqa("train", own=one_step))
     log = (work / "runs/default/log.jsonl").read_text().splitlines()
     stepped, validated = (json.loads(line)["seconds"] for line in log)
     rows.append(
-        ["  of which one checkpoint, with Adam's state", f"{validated - stepped:.1f}", "", ""]
+        ["  of which the checkpoint with Adam's state", f"{validated - stepped:.1f}", "", ""]
     )
     return tables.terminal(rows)
 
@@ -80,4 +80,4 @@ def _measure(command: Sequence[object]) -> tuple[float, resource.struct_rusage]:
 
 if __name__ == "__main__":
     workload.write_roberta_base(Path(sys.argv[1]))
-    workload.write_resnet(Path(sys.argv[2]), (1, 1, 1, 1), bottleneck=False)
+    workload.write_tiny_image_encoder(Path(sys.argv[2]))

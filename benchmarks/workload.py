@@ -167,14 +167,23 @@ def write_roberta_base(folder: Path) -> Path:
     return folder
 
 
-def write_resnet(path: Path, depths: tuple[int, ...], bottleneck: bool = True) -> Path:
+def write_resnet(path: Path, depths: tuple[int, ...]) -> Path:
     import torch
     from safetensors.torch import save_file
-    from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
+    from torchvision.models.resnet import Bottleneck, ResNet
 
-    resnet = ResNet(Bottleneck if bottleneck else BasicBlock, depths)
+    resnet = ResNet(Bottleneck, depths)
     for module in resnet.modules():
         if isinstance(module, Bottleneck):  # or the activations grow past what fp16 holds
             torch.nn.init.constant_(module.bn3.weight, 0.1)
     save_file(resnet.state_dict(), path)
     return path
+
+
+def write_tiny_image_encoder(folder: Path) -> None:
+    from transformers import ResNetConfig, ResNetModel, ViTImageProcessor
+
+    ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1])).save_pretrained(
+        folder
+    )
+    ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(folder)

@@ -171,3 +171,16 @@ def test_an_encoder_that_cannot_do_what_is_asked_is_refused():
         tiny_model(STORY, kind="mpnet")
     with pytest.raises(UnsuitableError, match="at most 38 tokens"):
         tiny_model(network=text_network(max_position_embeddings=40))
+
+
+def test_compiled_layers_give_the_same_scores_for_any_shape(monkeypatch):
+    compile_ = torch.nn.Module.compile
+    # The graph is captured as on a GPU, but no C++ compiler is needed.
+    monkeypatch.setattr(
+        torch.nn.Module, "compile", lambda m, **o: compile_(m, backend="aot_eager", **o)
+    )
+    model = tiny_model(STORY)
+    expected = scores(model, *EXAMPLES)
+    model.encoder.compile_layers()
+    torch.testing.assert_close(scores(model, *EXAMPLES), expected)
+    torch.testing.assert_close(scores(model, EXAMPLES[0]), expected[:1])
