@@ -42,15 +42,23 @@ _side: Side
 
 
 def contest(sides: Mapping[str, Callable[[], Side]], rounds: int) -> dict[str, Result]:
-    """The first side is the baseline."""
+    """The first side is the baseline. Memory holds three sides, so any others follow singly."""
+    names = list(sides)
+    results = _heat({name: sides[name] for name in names[:3]}, rounds, names[0])
+    for name in names[3:]:
+        results |= _heat({name: sides[name]}, rounds, names[0])
+    return results
+
+
+def _heat(sides: Mapping[str, Callable[[], Side]], rounds: int, baseline: str) -> dict[str, Result]:
     results = {name: Result() for name in sides}
     with ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in sides}
-        for number, (name, pool) in enumerate(pools.items()):
-            results[name].precision = pool.submit(_begin, sides[name], number == 0).result()
+        for name, pool in pools.items():
+            results[name].precision = pool.submit(_begin, sides[name], name == baseline).result()
         for number in range(1, rounds + 1):
-            say(f"Round {number} of {rounds}")
+            say(f"Round {number} of {rounds}: {'; '.join(sides)}")
             for name, pool in pools.items():
                 results[name].turns.append(pool.submit(_timed, number).result())
     return results

@@ -115,9 +115,9 @@ class OurModel:
         self._model = new_model(settings, {}, self._split)[0].to(self._team.device)
         self._model.register_forward_pre_hook(self._count_tokens)
         self._learner = Learner(self._model, settings, self._team) if training else None
-        batches, size = list(chain.from_iterable(rounds)), settings.train.batch_size
+        batches = list(chain.from_iterable(rounds))
         self._stream = stream_passes(
-            self._split, batches, self._model.collate, settings, self._team, size
+            self._split, batches, self._model.collate, settings, self._team, training=True
         )
 
     def turn(self, number: int) -> Turn:

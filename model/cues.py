@@ -40,7 +40,7 @@ def cues(example: Example, story: StorySettings) -> Cues:
     cast = {moment.character for moment in moments}
     # Names are the business of the character cues, so they do not count as shared words.
     overlap = Overlap([moment.text for moment in moments], stems(" ".join(cast)))
-    quoted = np.array(overlap(example.question.text))
+    quoted = overlap(example.question.text)
     of_options[..., 0] = [overlap(option.text) for option in example.options]
 
     # The anchor is the line or sentence that the question quotes, as in "... when she said X?".

@@ -74,7 +74,7 @@ def _most_relevant(pieces: list[Piece], room: int, example: Example) -> list[Pie
     if token_count(pieces) <= room:
         return pieces
     overlap = Overlap([piece.text for piece in pieces])
-    own = np.array(overlap(example.question.text))
+    own = overlap(example.question.text)
     own += np.max([overlap(option.text) for option in example.options], axis=0)
     padded = np.pad(own, 1)
     relevance = own + _NEIGHBOUR_SHARE * np.maximum(padded[:-2], padded[2:])
@@ -92,8 +92,9 @@ def _merge_runs(example: Example, limit: int) -> Example:
     if len(boxes) <= limit:
         return example
     previous = _previous_of_same_character(boxes)
-    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-    likeness = np.where(previous >= 0, np.einsum("vd,vd->v", unit, unit[previous]), -1)
+    norms = np.sqrt(np.vecdot(vectors, vectors)).clip(1e-12)
+    cosines = np.vecdot(vectors, vectors[previous]) / (norms * norms[previous])
+    likeness = np.where(previous >= 0, cosines, -1)
     closest = np.argsort(-likeness, kind="stable")[: len(boxes) - limit]
 
     first_of_run = np.arange(len(boxes))
@@ -103,7 +104,9 @@ def _merge_runs(example: Example, limit: int) -> Example:
     return replace(
         example,
         boxes=[boxes[run[0]]._replace(end=boxes[run[-1]].end) for run in runs],
-        vectors=np.stack([vectors[run].mean(0) for run in runs]),
+        vectors=np.stack(
+            [vectors[run].mean(0) if len(run) > 1 else vectors[run[0]] for run in runs]
+        ),
     )
 
 

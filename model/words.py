@@ -1,11 +1,13 @@
 """Which words and names a text shares with another. No label is ever involved."""
 
-import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 _WORD = re.compile(r"\w+(?:'\w+)?")
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
@@ -52,15 +54,17 @@ class Overlap:
     """How much of a query each of a clip's texts covers. Words rare in the clip count for more."""
 
     def __init__(self, texts: Sequence[str], ignored: frozenset[str] = frozenset()) -> None:
-        self._texts, self._ignored = [stems(text) for text in texts], ignored
-        self._counts = Counter(stem for text in self._texts for stem in text)
+        self._count, self._ignored = len(texts), ignored
+        self._holders: dict[str, list[int]] = defaultdict(list)
+        for number, text in enumerate(texts):
+            for stem in stems(text):
+                self._holders[stem].append(number)
 
-    def __call__(self, query: str) -> list[float]:
+    def __call__(self, query: str) -> NDArray[np.float64]:
         """For each text, from 0 to 1."""
-        rarity = {stem: max(1, self._counts[stem]) ** -0.5 for stem in stems(query) - self._ignored}
-        # fsum, because a set's order changes from one process to the next.
-        whole = math.fsum(rarity.values()) or 1.0
-        return [
-            math.fsum(rarity[stem] for stem in text.intersection(rarity)) / whole
-            for text in self._texts
-        ]
+        covered, whole = np.zeros(self._count), 0.0
+        for stem in sorted(stems(query) - self._ignored):  # a set's order would change the rounding
+            rarity = max(1, len(self._holders[stem])) ** -0.5
+            covered[self._holders[stem]] += rarity
+            whole += rarity
+        return covered / (whole or 1)

@@ -136,7 +136,8 @@ class Split:
             Piece(start=row.time, end=row.time, character=name, origin=row)
             for row, name in zip(rows, track_names(rows), strict=True)
         ]
-        return pieces, np.concatenate(vectors)[kept]
+        joined = np.concatenate(vectors)
+        return pieces, joined if kept == list(range(len(joined))) else joined[kept]
 
     def _pictured(self, shard: str, shots: Sequence[str]) -> list[tuple[Shard, str]]:
         if shard not in self._box_shards:

@@ -1,7 +1,10 @@
-"""Devices, precision and threads."""
+"""Devices, precision, threads and memory."""
 
+import ctypes
 import os
+import platform
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import joblib
 import torch
@@ -44,3 +47,12 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContext
     if dtype == torch.float32:
         return nullcontext()
     return torch.autocast(device.type, dtype)
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the kernel, to fault it in again at once."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)

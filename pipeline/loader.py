@@ -20,7 +20,9 @@ from storyqa.pipeline.config import Settings
 from storyqa.pipeline.examples import Item, Items
 from storyqa.pipeline.team import Team
 
-_PASS_TOKENS = {"cpu": 1536, "cuda": 16_384}
+# Training keeps every layer's activations, so its passes are smaller.
+_TRAINING_TOKENS = {"cpu": 768, "cuda": 16_384}
+_SCORING_TOKENS = {"cpu": 2560, "cuda": 65_536}
 _MOST_WORKERS = 8
 
 
@@ -79,11 +81,14 @@ def stream_passes(
     collate: Callable[[Sequence[Example]], Tensors],
     settings: Settings,
     team: Team,
-    most_questions: int,
+    training: bool,
 ) -> Generator[list[Pass], None, None]:
     """For each group of question numbers, its passes, on the team's device."""
+    hardware.reuse_freed_memory()
     on_gpu = team.device.type == "cuda"
-    most_tokens = settings.runtime.pass_tokens or _PASS_TOKENS[team.device.type]
+    usual_tokens = (_TRAINING_TOKENS if training else _SCORING_TOKENS)[team.device.type]
+    most_tokens = settings.runtime.pass_tokens or usual_tokens
+    most_questions = settings.train.batch_size if training else len(items)
     # On a CPU, workers would only take cores from the model.
     workers = min(_MOST_WORKERS, hardware.cores(settings.runtime) // team.size) if on_gpu else 0
     loader = DataLoader(

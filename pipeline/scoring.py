@@ -40,7 +40,9 @@ def score_questions(
     pending: list[tuple[list[Question], Tensor]] = []  # read at the end, so a GPU never waits
     evidence: list[list[Weighed]] = []
     with (
-        closing(stream_passes(items, groups, model.collate, settings, team, _GROUP)) as stream,
+        closing(
+            stream_passes(items, groups, model.collate, settings, team, training=False)
+        ) as stream,
         progress_bar(label, len(own), "question", leave=False, disable=not team.leads) as bar,
         hardware.mixed_precision(team.device, dtype),
     ):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from storyqa.features.boxes import cut_crops
 from storyqa.features.encoders.hub import WEIGHTS, is_resnet
+from storyqa.features.encoders.onednn import fuse_resnet_blocks
 from storyqa.features.encoders.resnet import IMAGENET_MEAN, IMAGENET_STD, load_resnet
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.records import Frame
@@ -40,6 +41,8 @@ class ImageEncoder:
         else:
             network, self._preprocessing = _load_transformer(location)
         network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device.type == "cpu" and dtype == torch.float32:
+            fuse_resnet_blocks(network)
         self._network, self._device, self._dtype = network, device, dtype
         self._mean = 255 * torch.tensor(self._preprocessing.mean, device=device)
         self._std = 255 * torch.tensor(self._preprocessing.std, device=device)

@@ -65,7 +65,8 @@ def apply_to_frames(kind: str, sources: Sources, frames: Sequence[Frame]) -> Ite
     size = _FRAMES_IN_A_TASK[hardware.devices(runtime)[0].type]
     if kind == "detector":
         size //= 4  # a frame costs the detector as much as a dozen crops cost the encoder
-    size = min(size, -(-len(frames) // hardware.cores(runtime)))  # a small job uses every core too
+    # Several tasks to a core even in a small job, so that the cores finish together.
+    size = min(size, max(size // 8, len(frames) // (4 * hardware.cores(runtime))))
     tasks = [frames[start : start + size] for start in range(0, len(frames), size)]
     work = partial(_apply, encoder, sources.root)
     spread = _on_cluster if runtime.cluster else _in_threads
@@ -143,6 +144,7 @@ def _parallel(
 
 
 def _apply(encoder: _Encoder, root: Path, frames: Sequence[Frame]) -> list[Any]:
+    hardware.reuse_freed_memory()
     with _loading:
         devices = hardware.devices(encoder.runtime)
         loaded = _load(encoder, devices[next(_turns) % len(devices)])

@@ -73,12 +73,7 @@ class Loop:
             learner.restore(read_tensors(self.run.last, "optimizer"), progress.scaler)
         shares = schedule.shares(progress.step, team.rank, team.size)
         stream = stream_passes(
-            self.training,
-            shares,
-            self.model.collate,
-            self.settings,
-            team,
-            self.settings.train.batch_size,
+            self.training, shares, self.model.collate, self.settings, team, training=True
         )
         bar = progress_bar(
             "Training", schedule.steps, "step", initial=progress.step, disable=not team.leads
