@@ -12,6 +12,7 @@ INSTALLED := $(VENV)/.installed
 INSTALLED_FOR_TESTS := $(VENV)/.installed-dev
 
 # Values reach the shell quoted, and unexpanded by Make.
+unexport DATA WORK CONFIG SET RUN RUNS REFERENCE
 quote = '$(subst ','\'',$(1))'
 one = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 each = $(foreach word,$(value $(2)),$(1) $(call quote,$(word)))

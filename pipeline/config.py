@@ -112,7 +112,7 @@ def read_toml(name: str, shipped_in: str) -> dict[str, Any]:
     """A TOML file: one that ships in the folder `shipped_in`, or the user's own."""
     folder = files("storyqa.pipeline") / shipped_in
     shipped = {file.name.removesuffix(".toml"): file for file in folder.iterdir()}
-    file = shipped.get(name) or Path(name)
+    file = shipped.get(name) or Path(name).expanduser()
     if not file.is_file():
         raise UserError(
             f"{name!r} is neither a file nor one of the {folder.name} "

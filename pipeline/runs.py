@@ -48,7 +48,9 @@ class Run:
 
     def require_same(self, new: RunRecord) -> None:
         old = self.record()
-        changes = differences(old.settings, new.settings, ignoring=_LOCATIONS) + [
+        before, after = old.settings.flat(), new.settings.flat()
+        moved = tuple(name for name in _LOCATIONS if before[name] and after[name])
+        changes = differences(old.settings, new.settings, ignoring=moved) + [
             f"{name} changed"
             for name, digest in new.inputs.items()
             if old.inputs.get(name, digest) != digest

@@ -25,10 +25,13 @@ def train(
     common: Common, run: str, restart: bool, update_features: bool, data: Path | None
 ) -> None:
     """Train a run, or resume it."""
+    from storyqa.pipeline.runs import Run, RunRecord
     from storyqa.pipeline.stages.update import update_for_training
 
     settings, path = common.settings(), common.work.run(run)
     if update_features or data:
+        if Run(path).has_checkpoint and not restart:  # before any shard is rebuilt in vain
+            Run(path).require_same(RunRecord(settings, inputs={}))
         update_for_training(common.work, settings, data)
 
     from storyqa.pipeline.tables import percent

@@ -98,6 +98,9 @@ class Sources:
             return {"the detector": digest}
         return {"the image encoder": digest, "image preprocessing": boxes.PREPROCESSING}
 
+    def has(self, kind: str) -> bool:
+        return find_offline(getattr(self.settings.encoders, kind), _PARTS[kind]) is not None
+
     def location(self, kind: str) -> Path:
         return fetch(getattr(self.settings.encoders, kind), _PARTS[kind], f"encoders.{kind}")
 

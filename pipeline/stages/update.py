@@ -123,7 +123,11 @@ def _update_index(sources: Sources, outcome: Outcome) -> Summary:
 def _wanted(sources: Sources, stage: str, summary: Summary) -> dict[str, Inputs]:
     """Tries a new encoder first, so that one which cannot work is refused before any work."""
     kind = _ENCODER_OF[stage]
-    if sources.identity(kind) != sources.recipe.encoders.get(kind):
+    is_new = sources.identity(kind) != sources.recipe.encoders.get(kind)
+    # What a download brings need not be what was recorded under that name.
+    if is_new or (
+        not sources.has(kind) and stale_shards(sources, stage, sources.wanted(stage, summary))
+    ):
         from storyqa.pipeline.stages.workers import load_encoder
 
         load_encoder(kind, sources)

@@ -93,12 +93,7 @@ class Loop:
                 if progress.step % _LOG_EVERY == 0 or ends_epoch or is_last:
                     bar.set_postfix(loss=f"{self._log_loss():.3f}", refresh=False)
                 progress.validation_due = ends_epoch and not is_last
-                overdue = (
-                    time.monotonic() - self._saved > 60 * self.settings.runtime.checkpoint_minutes
-                )
-                stop, overdue = map(
-                    any, zip(*team.gather((interrupts.received, overdue)), strict=True)
-                )
+                stop, overdue = self._agree(interrupts.received, self._checkpoint_is_overdue())
                 # Saved before validation, which a scheduler's notice may not leave time for.
                 if stop or overdue or ends_epoch or is_last:
                     self._save_last(learner)
@@ -107,6 +102,13 @@ class Loop:
                 if progress.validation_due:
                     with interrupts.suspended():
                         self._validate()
+
+    def _checkpoint_is_overdue(self) -> bool:
+        return time.monotonic() - self._saved > 60 * self.settings.runtime.checkpoint_minutes
+
+    def _agree(self, *wishes: bool) -> list[bool]:
+        """What any process wants, all do, or the others would wait for it for ever."""
+        return [any(votes) for votes in zip(*self.team.gather(wishes), strict=True)]
 
     def _collect_losses(self) -> None:
         if not self._losses:

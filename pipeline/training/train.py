@@ -68,15 +68,13 @@ def train(
 
 def _starting_points(sources: Sources) -> dict[str, str]:
     """Fingerprints of the files that a run starts from, where this machine has them."""
-    settings, text = sources.settings, find_offline(sources.settings.encoders.text, WEIGHTS)
-    files = {
-        "model.word_vectors": [Path(settings.model.word_vectors)]
-        * bool(settings.model.word_vectors),
-        "train.start_from": [checkpoint_path(Path(settings.train.start_from))]
-        * bool(settings.train.start_from),
-    }
-    if text:
+    settings, files = sources.settings, {}
+    if text := find_offline(settings.encoders.text, WEIGHTS):
         files["the text encoder's weights"] = WEIGHTS.files(text)
+    if settings.model.word_vectors:
+        files["the word vectors"] = [Path(settings.model.word_vectors)]
+    if settings.train.start_from:
+        files["the starting checkpoint"] = [checkpoint_path(Path(settings.train.start_from))]
     return {
         name: fingerprint([sources.stamps.get(str(path), path) for path in paths])
         for name, paths in files.items()

@@ -15,7 +15,7 @@ from PIL import Image
 
 from storyqa.features import boxes, shards
 from storyqa.features.datasets.sample import write_sample
-from storyqa.pipeline.stages import stamps
+from storyqa.pipeline.stages import sources, stamps
 from tests import tiny
 from tests.support import assert_same_shards
 
@@ -199,6 +199,18 @@ def test_an_encoder_that_cannot_be_had_or_cannot_work_changes_nothing(built, enc
     (decoder / "config.json").write_text('{"model_type": "bart"}')
     assert "not a bidirectional" in built.fails("features", f"encoders.text={decoder}")
     assert built.run("status")["fresh"]
+
+
+def test_weights_that_arrive_later_are_not_taken_for_the_recorded_ones(raw, tmp_path, monkeypatch):
+    weights = tiny.write_resnet(tmp_path / "hub.safetensors")
+    raw.build(f"encoders.image={weights}")
+    weights.unlink()
+    assert raw.run("features")["crops_encoded"] == 0
+    Image.new("RGB", (320, 240)).save(raw.frames()[0])
+    monkeypatch.setattr(
+        sources, "fetch", lambda *_: weights if weights.exists() else tiny.write_resnet(weights, 1)
+    )
+    assert raw.run("features", "--stage", "boxes")["crops_encoded"] == 12
 
 
 def test_a_killed_build_goes_on_even_with_two_commands_at_once(raw):
