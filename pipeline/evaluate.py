@@ -69,7 +69,7 @@ class Evaluation:
         """Also writes the results into the run's folder."""
         scored = self._score(self.split, "Scoring", explain)
         scores = score(scored.predictions)
-        counts = {split: c.questions for split, c in self._summary.coverage.items()}
+        counts = self._summary.split_sizes()
         metrics = Metrics(
             run=self.run.path.name,
             split=self.split.name,

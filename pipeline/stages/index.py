@@ -45,6 +45,9 @@ class Summary(Struct, frozen=True):
     coverage: dict[str, Coverage]
     groups: dict[str, Group]
 
+    def split_sizes(self) -> dict[str, int]:
+        return {split: counts.questions for split, counts in self.coverage.items()}
+
 
 class Index(NamedTuple):
     summary: Summary

@@ -76,7 +76,7 @@ def update_from(
     try:
         summary = _update_index(sources, outcome)
         report(describe("index", outcome.rebuilt["index"]))
-        outcome.questions = {split: c.questions for split, c in summary.coverage.items()}
+        outcome.questions = summary.split_sizes()
         stages = [
             stage
             for stage in sources.stages(summary)
