@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from storyqa.model.example import STREAMS, Segment
+from storyqa.model.example import STREAMS, Evidence, Segment
 from storyqa.model.packing.batch import Batch, Slots
-from storyqa.model.scorer import Evidence
 
 
 def shares_by_stream(

@@ -22,6 +22,12 @@ class Segment(NamedTuple):
     origin: Any = None  # the caller's own note of where it came from
 
 
+class Evidence(NamedTuple):
+    stream: str
+    segment: Segment
+    weight: float  # its share of the attention that its stream received
+
+
 @dataclass(frozen=True)
 class Example:
     question: Segment

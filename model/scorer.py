@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from storyqa.model.example import Example, Segment
+from storyqa.model.example import Evidence, Example
 
 
 @dataclass
@@ -29,12 +29,6 @@ class Tensors:
             return change(part) if isinstance(part, Tensor | Tensors) else part
 
         return replace(self, **{name: changed(part) for name, part in parts.items()})
-
-
-class Evidence(NamedTuple):
-    stream: str
-    segment: Segment
-    weight: float  # its share of the attention that its stream received
 
 
 class Scorer(nn.Module):

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from storyqa.model.coattention import CoAttention
 from storyqa.model.evidence import first_layer_attention, shares_by_stream
+from storyqa.model.example import Evidence
 from storyqa.model.packing.batch import Batch, Collator
 from storyqa.model.packing.packed import Packed
 from storyqa.model.packing.text_encoder import TextEncoder
-from storyqa.model.scorer import Evidence, Scorer, Standardise
+from storyqa.model.scorer import Scorer, Standardise
 from storyqa.model.settings import ModelSettings, StorySettings, StreamSettings
 
 

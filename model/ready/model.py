@@ -15,10 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from storyqa.model.coattention import CoAttention
+from storyqa.model.example import Evidence
 from storyqa.model.packing.packed import Packed
 from storyqa.model.ready.batch import CUE_COUNT, ReadyBatch, ReadyCollator
 from storyqa.model.ready.reader import Reader
-from storyqa.model.scorer import Evidence, Scorer, Standardise
+from storyqa.model.scorer import Scorer, Standardise
 
 # Of the reader, the sentences and the pictures. With these, the probabilities are calibrated.
 _WEIGHTS = (0.32, 0.28, 1.1)

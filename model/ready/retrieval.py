@@ -77,7 +77,7 @@ def retrieve(
     if example.boxes:
         pictures = _unit(example.vectors)
         seen = np.stack([pictures @ o.vectors[FRAMES].mean(0) for o in example.options])
-        seen += picture_focus
+        seen += picture_focus + settings.names * _FOCUS * _whose(example)
     shown = _best_for_each_option(seen, most_pictures)
     chosen = [passages[number] for number in kept]
     return Found(chosen, match[:, kept], line_score, support, shown, seen[:, shown])
@@ -121,6 +121,15 @@ def _focus(
         focus += [moment.character in named for moment in moments]
     lines, pictures = np.split((_FOCUS * focus).astype(np.float32), [len(passages)])
     return lines, pictures
+
+
+def _whose(example: Example) -> Floats:
+    """[K, pictures]. Where the options are people, each is judged by that person's own boxes."""
+    in_view = {box.character for box in example.boxes} & example.cast
+    named = [named_in(option.text, in_view) for option in example.options]
+    are_people = len(set(map(frozenset, filter(None, named)))) >= max(2, len(named) / 2)
+    own = [[are_people and box.character in names for box in example.boxes] for names in named]
+    return np.array(own, np.float32)
 
 
 def _by_time(

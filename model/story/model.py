@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from storyqa.model.evidence import shares_by_stream
+from storyqa.model.example import Evidence
 from storyqa.model.packing.batch import Batch
-from storyqa.model.scorer import Evidence
 from storyqa.model.settings import ModelSettings, StorySettings, StreamSettings
 from storyqa.model.story.batch import StoryBatch, StoryCollator
 from storyqa.model.story.cues import cue_count

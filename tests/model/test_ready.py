@@ -17,7 +17,7 @@ from storyqa.model.ready import wording
 from storyqa.model.ready.batch import ReadyCollator
 from storyqa.model.ready.model import ReadyModel
 from storyqa.model.ready.reader import Prompt, Reader
-from storyqa.model.ready.retrieval import FRAMES, LINES
+from storyqa.model.ready.retrieval import FRAMES, LINES, retrieve
 from storyqa.model.ready.wording import When
 from storyqa.model.settings import ModelSettings, ReadySettings
 from storyqa.model.words import stems
@@ -162,7 +162,7 @@ def test_scores_depend_on_neither_the_batch_nor_the_order_of_options(tokenizer, 
 def test_the_gpus_padded_forms_give_the_same_scores(tokenizer, monkeypatch):
     model, examples = model_with(tokenizer, trained=True), list(map(random_clip, range(8)))
     expected = scores(model, *examples)
-    monkeypatch.setattr(sequences, "attend_one_by_one", sequences.attend_padded)
+    monkeypatch.setattr(sequences, "is_padded", lambda _: True)
     monkeypatch.setattr(Reader, "forward", Reader.read_together)
     torch.testing.assert_close(scores(model, *examples), expected, atol=1e-4, rtol=1e-4)
 
@@ -176,7 +176,8 @@ def test_training_starts_at_the_untrained_answers_and_reaches_every_part(tokeniz
         model(model.collate(examples)).log_softmax(1)[:, 0].sum().backward()
         optimizer.step()
     assert [n for n, weight in model.named_parameters() if torch.equal(weight, before[n])] == []
-    assert all(".up." in name or ".down." in name for name in before if name.startswith("reader"))
+    stored = {name.removesuffix(".weight") for name in before if name.startswith("reader")}
+    assert {name.rpartition(".")[2] for name in stored} == {"up", "down", "gain"}
 
 
 def test_the_reader_gives_the_likelihood_of_each_option_decoded_alone(tokenizer):
@@ -188,3 +189,13 @@ def test_the_reader_gives_the_likelihood_of_each_option_decoded_alone(tokenizer)
         expected.append((0.5 - plain(prompt.ids[None], labels=labels).loss) * labels.numel())
     found = Reader(reader_network())([prompt], 3)[0]
     torch.testing.assert_close(found, torch.stack(expected), atol=1e-3, rtol=1e-4)
+
+
+def test_an_option_that_is_a_person_is_judged_by_that_persons_boxes():
+    example = clip("Who wears a hat?", ["Ann", "Bo"], [], ["a scarf", "a hat"], ["Ann", "Bo"])
+    asked = [worded(o.text, [o.text] * 2, ["wears a hat"]) for o in example.options]
+    for cast, right in ((["Ann", "Bo"], 1), (["Bo", "Ann"], 0)):
+        boxes = [box._replace(character=n) for box, n in zip(example.boxes, cast, strict=True)]
+        seen = replace(example, options=asked, boxes=boxes)
+        match = retrieve(seen, ReadySettings(), 9, 9, len).picture_match.max(1)
+        assert match[right] > match[1 - right] + 5
