@@ -1,1 +1,1 @@
-"""`make bench`: storyqa beside the authors' way, on generated inputs. See docs/speed.md."""
+"""`make bench`: storyqa beside other ways of doing its work. See docs/speed.md."""

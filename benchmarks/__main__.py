@@ -7,9 +7,10 @@ import click
 
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import layered
+from storyqa.pipeline.runtime.process import tune_process
 
 # `commands` comes first, while this process is still small: its children start at its size.
-_PARTS = ("commands", "features", "train", "eval", "video")
+_PARTS = ("commands", "features", "train", "eval", "operations", "video", "answering")
 
 
 @click.command()
@@ -29,6 +30,10 @@ _PARTS = ("commands", "features", "train", "eval", "video")
 @click.option(
     "--video", type=click.Path(exists=True, path_type=Path), help="Your own, for `video`."
 )
+@click.option(
+    "--data", type=click.Path(exists=True, path_type=Path), help="Your videos, for `answering`."
+)
+@click.option("--videos", default=20, show_default=True, help="How many of them; 0 is all.")
 def main(
     parts: tuple[str, ...],
     sets: tuple[str, ...],
@@ -36,6 +41,8 @@ def main(
     rounds: int,
     scales: tuple[float, ...],
     video: Path | None,
+    data: Path | None,
+    videos: int,
 ) -> None:
     """Time the named parts, or all of them. Leave the machine otherwise idle."""
     settings = layered(Settings(), [], sets)
@@ -48,12 +55,18 @@ def main(
                 for scale in scales:
                     click.echo(f"{commands(folder, scale, seed, sets)}\n")
                 continue
-            from benchmarks import footage, ratios
+            from benchmarks import answering, footage, operations, ratios
 
             if part == "features":
                 table = ratios.features(folder, settings, seed, rounds)
             elif part == "video":
                 table = footage.footage(folder, settings, seed, video)
+            elif part == "operations":
+                table = operations.operations(folder, settings, seed)
+            elif part == "answering":
+                tune_process()
+                table = "`answering` needs --data."
+                table = answering.answering(folder, settings, data, videos) if data else table
             else:
                 table = ratios.model(folder, settings, seed, rounds, training=part == "train")
             click.echo(f"{table}\n")

@@ -1,4 +1,4 @@
-"""The authors' way of running the model, written plainly: the baseline for every speed ratio.
+"""The authors' way of running the model, written plainly.
 
 It leaves out their unused projection onto the vocabulary.
 """
@@ -6,6 +6,7 @@ It leaves out their unused projection onto the vocabulary.
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
@@ -21,38 +22,46 @@ from storyqa.model.example import Example
 _WIDTH, _HEADS, _DROPOUT = 300, 6, 0.1
 
 
+def frames(root: Path) -> list[tuple[Path, list[Any]]]:
+    """Each frame's file, and its people's boxes."""
+    found = []
+    for vid, own in json.loads((root / dramaqa.VISUAL).read_text()).items():
+        for frame in own:
+            name = frame["frame_id"].removeprefix(f"{vid}_")
+            rects = [tuple(one["person_info"]["full_rect"].values()) for one in frame["persons"]]
+            found.append((root.joinpath(dramaqa.IMAGES, *vid.split("_"), f"{name}.jpg"), rects))
+    return found
+
+
 class Extractor:
     """Eager fp32: whole frames in batches of 32, then one call for each frame's people."""
 
     def __init__(self, weights: Path, device: torch.device) -> None:
-        self._resnet, self._device = models.resnet152(), device
-        self._resnet.load_state_dict(load_file(weights))
-        self._resnet.fc = nn.Identity()
-        self._resnet.eval().to(device)
+        self.resnet, self.device = models.resnet152(), device
+        self.resnet.load_state_dict(load_file(weights))
+        self.resnet.fc = nn.Identity()
+        self.resnet.eval().to(device)
         self._prepare = transforms.Compose(
             [transforms.Resize((224, 224)), transforms.ToTensor(), transforms.Normalize(0.5, 0.5)]
         )
 
     @torch.no_grad()
     def extract(self, root: Path, output: Path) -> None:
-        shots = json.loads((root / dramaqa.VISUAL).read_text())
-        frames = [(vid, frame) for vid, own in shots.items() for frame in own]
-        vectors = []
-        for start in range(0, len(frames), 32):
+        listed, vectors = frames(root), []
+        for start in range(0, len(listed), 32):
             wholes = []
-            for vid, frame in frames[start : start + 32]:
-                name = frame["frame_id"].removeprefix(f"{vid}_")
-                path = root.joinpath(dramaqa.IMAGES, *vid.split("_"), f"{name}.jpg")
+            for path, rects in listed[start : start + 32]:
                 image = Image.open(path).convert("RGB")
-                rects = [person["person_info"]["full_rect"].values() for person in frame["persons"]]
                 wholes.append(self._prepare(image))
-                people = [self._prepare(image.crop(tuple(rect))) for rect in rects]
-                vectors.append(self._encode(people or wholes[-1:]))
+                vectors.append(self._encode(self.crops(image, rects) or wholes[-1:]))
             vectors.append(self._encode(wholes))
         torch.save(vectors, output)
 
+    def crops(self, image: Image.Image, rects: Sequence[Any]) -> list[Tensor]:
+        return [self._prepare(image.crop(rect)) for rect in rects]
+
     def _encode(self, images: list[Tensor]) -> Tensor:
-        vectors: Tensor = self._resnet(torch.stack(images).to(self._device)).cpu()
+        vectors: Tensor = self.resnet(torch.stack(images).to(self.device)).cpu()
         return vectors
 
 
@@ -63,9 +72,11 @@ class _Block(nn.Module):
         self.fuse = nn.Sequential(nn.Linear(2 * _WIDTH, _WIDTH), nn.ReLU(), nn.Dropout(_DROPOUT))
         self.cross_norm, self.norm = nn.LayerNorm(_WIDTH), nn.LayerNorm(_WIDTH)
 
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        c = self.cross_norm(x + self.attention(x, y, y, need_weights=False)[0])
-        own = self.attention(x, x, x, need_weights=False)[0]
+    def forward(
+        self, x: Tensor, y: Tensor, x_padding: Tensor | None = None, y_padding: Tensor | None = None
+    ) -> Tensor:
+        c = self.cross_norm(x + self.attention(x, y, y, y_padding, need_weights=False)[0])
+        own = self.attention(x, x, x, x_padding, need_weights=False)[0]
         out: Tensor = self.norm(x + self.fuse(torch.cat([own, c], 2)))
         return out
 
@@ -82,11 +93,11 @@ class Model(nn.Module):
 
     def forward(self, examples: Sequence[Example]) -> Tensor:
         device = self.text.weight.device
-        boxes = [torch.tensor(e.vectors) if e.boxes else torch.zeros(1, 2048) for e in examples]
+        boxes = list(map(box_vectors, examples))
         video = self.video(pad_sequence(boxes, batch_first=True).to(device))
         scores = []
         for option in range(5):
-            rows = [_ids(example, option) for example in examples]
+            rows = [token_ids(example, option) for example in examples]
             ids = pad_sequence(rows, batch_first=True, padding_value=1).to(device)
             text = self.text(self.roberta(ids).last_hidden_state)
             s_l = self.text_score(self.text_block(text, video).amax(1))
@@ -94,7 +105,11 @@ class Model(nn.Module):
         return torch.cat(scores, 1)
 
 
-def _ids(example: Example, option: int) -> Tensor:
+def box_vectors(example: Example) -> Tensor:
+    return torch.tensor(example.vectors) if example.boxes else torch.zeros(1, 2048)
+
+
+def token_ids(example: Example, option: int) -> Tensor:
     segments = [example.question], example.subtitles, example.meta, [example.options[option]]
     ids = [i for own in segments for i in (0, *(i for p in own for i in p.ids.tolist()), 2)]
     return torch.tensor(ids)

@@ -1,4 +1,4 @@
-"""Features, training and evaluation beside the authors' way."""
+"""Features, training and evaluation beside a careful user's PyTorch, and the authors' way."""
 
 import random
 import time
@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from benchmarks import sides, workload
+from benchmarks import authors, careful, sides, workload
 from benchmarks.contest import Result, Side, contest
 from storyqa.model.packing.kernels import use_fast_kernels
 from storyqa.pipeline.config import Settings
@@ -35,37 +35,39 @@ def features(folder: Path, settings: Settings, seed: int, rounds: int) -> str:
     for number, root in enumerate(datasets):
         workload.write_dataset(root, 99, seed + number, full_frames=True, most_frames=frames)
     entrants: dict[str, Callable[[], Side]] = {
-        "authors": partial(sides.AuthorsFeatures, datasets, settings),
+        "careful": partial(sides.PlainFeatures, careful.Extractor, datasets, settings),
         "storyqa": partial(sides.OurFeatures, datasets, settings),
+        "authors": partial(sides.PlainFeatures, authors.Extractor, datasets, settings),
     }
     return _table("Box features", "frames/s", frames, contest(entrants, rounds), device)
 
 
 def model(folder: Path, settings: Settings, seed: int, rounds: int, training: bool) -> str:
     device = hardware.devices(settings.runtime)[0]
-    work, settings = _shards(folder, settings, seed)
+    work, settings = question_shards(folder, settings, seed)
     steps, size = 40 if device.type == "cuda" else 2, settings.train.batch_size
     batches = _batches(
         Split.of(Plan(work, settings), "train"), rounds * steps, size, seed, training
     )
     plan = [batches[-1:], *(batches[n * steps : (n + 1) * steps] for n in range(rounds))]
     variants = {"paper": settings, "story": layered(settings, ["story"], _SAME_INPUT)}
-    if hardware.precision(settings.runtime, device, training=training) != torch.float32:
+    if hardware.precision(settings.runtime, device, lowered=training) != torch.float32:
         for name, own in list(variants.items()):
             variants[f"{name}, fp32"] = own.updated({"runtime.precision": "fp32"})
     variants["story, with its selection"] = layered(settings, ["story"])
     entrants: dict[str, Callable[[], Side]] = {
-        "authors": partial(sides.AuthorsModel, work, settings, plan, training),
+        "careful": partial(sides.CarefulModel, work, settings, plan, training),
         **{
             name: partial(sides.OurModel, work, own, plan, training)
             for name, own in variants.items()
         },
+        "authors": partial(sides.AuthorsModel, work, settings, plan, training),
     }
     title = "Training" if training else "Evaluation"
     return _table(title, "questions/s", steps * size, contest(entrants, rounds), device)
 
 
-def _shards(folder: Path, settings: Settings, seed: int) -> tuple[WorkFolder, Settings]:
+def question_shards(folder: Path, settings: Settings, seed: int) -> tuple[WorkFolder, Settings]:
     """The vectors have ResNet-152's width, from a far quicker encoder."""
     work, data = WorkFolder(folder / "questions-work"), folder / "questions"
     text, image = folder / "roberta", folder / "wide.safetensors"
@@ -95,7 +97,7 @@ def _batches(split: Split, count: int, size: int, seed: int, shuffled: bool) -> 
 def _table(
     title: str, unit: str, work: int, results: Mapping[str, Result], device: torch.device
 ) -> str:
-    baseline = results["authors"]
+    baseline = results["careful"]
     rows = [[title, "Precision", unit, "Ratio", "Rounds", "Of matmul rate", "Peak GB", "Waiting"]]
     for name, result in results.items():
         seconds, flops, waiting = map(result.total, ("seconds", "flops", "waiting"))
@@ -105,7 +107,7 @@ def _table(
                 name,
                 result.precision,
                 f"{work * len(ratios) / seconds:.2f}",
-                f"{baseline.total('seconds') / seconds:.1f}x",
+                f"{baseline.total('seconds') / seconds:.2f}x",
                 f"{min(ratios):.1f} to {max(ratios):.1f}" if result is not baseline else "",
                 f"{flops / seconds / _matmul_rate(device, result.precision):.0%}" if flops else "",
                 f"{result.turns[-1].peak_bytes / 1e9:.1f}",

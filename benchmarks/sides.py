@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import authors
+from benchmarks import authors, careful
 from benchmarks.contest import Turn
 from storyqa.model.selection import select
 from storyqa.pipeline.config import Settings
@@ -31,13 +31,15 @@ _ROBERTA_BASE_FLOPS = 2 * 12 * 12 * 768**2  # a token, forwards
 Rounds = Sequence[Sequence[Sequence[int]]]  # each round's batches of question numbers
 
 
-class AuthorsFeatures:
+class PlainFeatures:
     precision = "float32"
 
-    def __init__(self, datasets: Sequence[Path], settings: Settings) -> None:
+    def __init__(
+        self, kind: type[authors.Extractor], datasets: Sequence[Path], settings: Settings
+    ) -> None:
         self._datasets = datasets
         device = hardware.devices(settings.runtime)[0]
-        self._extractor = authors.Extractor(Path(settings.encoders.image), device)
+        self._extractor = kind(Path(settings.encoders.image), device)
 
     def turn(self, number: int) -> Turn:
         self._extractor.extract(self._datasets[number], self._datasets[number].with_suffix(".pt"))
@@ -49,7 +51,7 @@ class OurFeatures:
 
     def __init__(self, datasets: Sequence[Path], settings: Settings) -> None:
         self._datasets, self._settings = datasets, settings
-        self.precision = _precision(settings, training=False)
+        self.precision = _precision(settings, lowered=True)
         self._work = WorkFolder(datasets[0].with_name(f"work-{settings.runtime.precision}"))
 
     def turn(self, number: int) -> Turn:
@@ -64,7 +66,7 @@ class OurFeatures:
 class AuthorsModel:
     """Its questions are cut to the same limits as ours, and are in memory before it is timed."""
 
-    precision = "float32"
+    precision, kind = "float32", authors.Model
 
     def __init__(
         self, work: WorkFolder, settings: Settings, rounds: Rounds, training: bool
@@ -75,7 +77,7 @@ class AuthorsModel:
             item.question.id: select(item.example, settings.streams, settings.model, settings.story)
             for item in chain.from_iterable(chain.from_iterable(self._rounds))
         }
-        self._model = authors.Model(settings.encoders.text).train(training)
+        self._model = self.kind(settings.encoders.text).train(training)
         self._model.to(hardware.devices(settings.runtime)[0])
         self._optimizer = torch.optim.Adam(self._model.parameters(), 1e-5, weight_decay=1e-5)
 
@@ -86,6 +88,41 @@ class AuthorsModel:
             if self._training:
                 answers = torch.tensor([item.question.answer for item in items]).to(scores.device)
                 torch.nn.functional.cross_entropy(scores, answers).backward()
+                self._optimizer.step()
+                self._optimizer.zero_grad()
+        return Turn()
+
+
+class CarefulModel(AuthorsModel):
+    """It trains in the same mixed precision as storyqa, with fused Adam."""
+
+    kind = careful.Model
+
+    def __init__(
+        self, work: WorkFolder, settings: Settings, rounds: Rounds, training: bool
+    ) -> None:
+        super().__init__(work, settings, rounds, training)
+        self.precision, self._device = (
+            _precision(settings, training),
+            hardware.devices(settings.runtime)[0],
+        )
+        self._optimizer = torch.optim.Adam(
+            self._model.parameters(), 1e-5, weight_decay=1e-5, fused=True
+        )
+
+    def turn(self, number: int) -> Turn:
+        assert isinstance(self._model, careful.Model)
+        for items in self._rounds[number]:
+            for question, _ in items:
+                with (
+                    torch.set_grad_enabled(self._training),
+                    hardware.mixed_precision(self._device, getattr(torch, self.precision)),
+                ):
+                    scores = self._model.score(self._cut[question.id]).float()
+                if self._training:
+                    answer = torch.tensor([question.answer], device=scores.device)
+                    (torch.nn.functional.cross_entropy(scores, answer) / len(items)).backward()
+            if self._training:
                 self._optimizer.step()
                 self._optimizer.zero_grad()
         return Turn()
@@ -140,6 +177,6 @@ class OurModel:
         self._tokens += len(given[0].ids)
 
 
-def _precision(settings: Settings, training: bool) -> str:
+def _precision(settings: Settings, lowered: bool) -> str:
     device = hardware.devices(settings.runtime)[0]
-    return hardware.precision_name(settings.runtime, device, training=training)
+    return hardware.precision_name(settings.runtime, device, lowered=lowered)

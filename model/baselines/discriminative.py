@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from storyqa.model.baselines.batch import WordBatch, WordCollator
-from storyqa.model.baselines.recurrent import RecurrentScorer, attention_over
+from storyqa.model.baselines.recurrent import RecurrentScorer, attention_over, lstm_states
 
 
 class Discriminative(RecurrentScorer):
@@ -24,7 +24,7 @@ class Discriminative(RecurrentScorer):
             for name, stream, states in self.encode_streams(batch)
         ]
         context = self.context(torch.cat([question, *pooled], 1))
-        states, _ = self.answer(self.word_vectors[batch.options.values])
+        states = lstm_states(self.answer, self.word_vectors[batch.options.values])
         last = batch.options.real.sum(1)[:, None, None] - 1
         answers = states.take_along_dim(last, 1).view(*batch.is_option.shape, -1)
         scores: Tensor = (answers * context[:, None]).sum(2)

@@ -10,6 +10,13 @@ from storyqa.model.packing.padded import Padded
 from storyqa.model.scorer import Standardise
 
 
+def lstm_states(lstm: nn.LSTM, steps: Tensor) -> Tensor:
+    """CUDA's autocast would take fp16 even when asked for bf16, and so without a loss scaler."""
+    with torch.autocast("cuda", enabled=False):
+        states: Tensor = lstm(steps.float())[0]
+    return states
+
+
 class BiLstm(nn.Module):
     """Two LSTMs over padded steps, which is several times quicker on a CPU than packing them."""
 
@@ -21,8 +28,8 @@ class BiLstm(nn.Module):
         """[N, T, width], and zero on the padding."""
         place = torch.arange(real.size(1), device=real.device)
         mirror = torch.where(real, real.sum(1, keepdim=True) - 1 - place, place)[..., None]
-        back = self.back(steps.take_along_dim(mirror, 1))[0].take_along_dim(mirror, 1)
-        return torch.cat([self.ahead(steps)[0], back], 2) * real[..., None]
+        back = lstm_states(self.back, steps.take_along_dim(mirror, 1)).take_along_dim(mirror, 1)
+        return torch.cat([lstm_states(self.ahead, steps), back], 2) * real[..., None]
 
 
 class RecurrentScorer(WordScorer):

@@ -56,6 +56,33 @@ class Sequences(Tensors):
             visible = visible & ((of_key == 0) | (of_key == of_key.mT))
         return visible
 
+    def bias(self, dtype: torch.dtype) -> Tensor:
+        """`visible`, as logits to add. Made once, in the aligned form that fused kernels want."""
+        if dtype not in self._biases:
+            width = self.real.size(1)
+            aligned = functional.pad(self.visible, (0, -width % 16))
+            self._biases[dtype] = torch.where(aligned, 0.0, -torch.inf).to(dtype)[..., :width]
+        return self._biases[dtype]
+
+    @cached_property
+    def _biases(self) -> dict[torch.dtype, Tensor]:
+        return {}
+
+
+def is_padded(rows: Tensor) -> bool:
+    """On a CPU a call is cheap, and arithmetic on padding is not. On a GPU it is the reverse."""
+    return not rows.is_cpu
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]  # its shapes change with every batch
+def attend_within(heads: Tensor, sequences: Sequences, dropout_rate: float) -> Tensor:
+    """Self-attention, from the queries, keys and values together: [rows, 3, heads, head size]."""
+    if not is_padded(heads):
+        query, key, value = heads.unbind(1)
+        return attend(query, key, value, sequences, sequences, dropout_rate)
+    padded = sequences.pad(sequences.gather(heads)).unbind(2)
+    return sequences.unpad(_fused(padded, sequences, dropout_rate, heads.size(3) ** -0.5))
+
 
 def attend(
     query: Tensor,
@@ -67,7 +94,7 @@ def attend(
     scale: float | None = None,
 ) -> Tensor:
     """Each target sequence attends to its source. All tensors are [rows, heads, head size]."""
-    strategy = attend_one_by_one if query.is_cpu else attend_padded
+    strategy = attend_padded if is_padded(query) else attend_one_by_one
     query, key, value = targets.gather(query), sources.gather(key), sources.gather(value)
     return strategy(query, key, value, targets, sources, dropout_rate, scale or key.size(2) ** -0.5)
 
@@ -81,18 +108,17 @@ def attend_one_by_one(
     dropout_rate: float,
     scale: float,
 ) -> Tensor:
-    """For a CPU, where a call is cheap and arithmetic on padding is not."""
     attended = []
     parts = query.split(targets.lengths), key.split(sources.lengths), value.split(sources.lengths)
     for number, rows in enumerate(zip(*parts, strict=True)):
         q, k, v = (part.transpose(0, 1) for part in rows)
         mask = None
         if sources.options is not None:
-            mask = sources.visible[number, :, : q.size(1), : k.size(1)]
+            mask = sources.bias(q.dtype)[number, :, : q.size(1), : k.size(1)]
         if dropout_rate:  # the fused CPU kernel has no dropout
             logits = (q * scale) @ k.mT
             if mask is not None:
-                logits += torch.where(mask, 0.0, -torch.inf).to(logits.dtype)
+                logits += mask
             mixed = dropout(logits.softmax(-1), dropout_rate) @ v
         else:
             mixed = functional.scaled_dot_product_attention(
@@ -111,15 +137,21 @@ def attend_padded(
     dropout_rate: float,
     scale: float,
 ) -> Tensor:
-    """For a GPU: one fused call."""
-    head_size = query.size(2)
-    q, k, v = targets.pad(query), sources.pad(key), sources.pad(value)
+    padded = targets.pad(query), sources.pad(key), sources.pad(value)
+    return targets.unpad(_fused(padded, sources, dropout_rate, scale))
+
+
+def _fused(
+    padded: Sequence[Tensor], sources: Sequences, dropout_rate: float, scale: float
+) -> Tensor:
+    """The query, key, value and result are each [sequences, longest, heads, head size]."""
+    head_size = padded[0].size(3)
     if extra := -head_size % 8:  # the fused kernels need a multiple of 8; zeros change nothing
-        q, k, v = (functional.pad(part, (0, extra)) for part in (q, k, v))
-    q, k, v = (part.transpose(1, 2) for part in (q, k, v))
+        padded = [functional.pad(part, (0, extra)) for part in padded]
+    q, k, v = (part.transpose(1, 2) for part in padded)
     # Not cuDNN's, which plans anew for every shape.
     with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
         mixed = functional.scaled_dot_product_attention(
-            q, k, v, sources.visible, dropout_rate, scale=scale
+            q, k, v, sources.bias(q.dtype), dropout_rate, scale=scale
         )
-    return targets.unpad(mixed.transpose(1, 2)[..., :head_size])
+    return mixed.transpose(1, 2)[..., :head_size] if extra else mixed.transpose(1, 2)

@@ -1,5 +1,6 @@
 """RoBERTa, or another `transformers` encoder, run on packed rows (equation 3)."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from storyqa.model import UnsuitableError
+from storyqa.model.packing.bert import packed_layers
 from storyqa.model.packing.sequences import Sequences, attend
 
 _PACKED = "storyqa_packed"
@@ -34,6 +36,7 @@ class TextEncoder(nn.Module):
         super().__init__()
         AttentionInterface.register(_PACKED, _packed_attention)
         self.network = network
+        self._layers = packed_layers(network)  # a plain list, so that no weight is stored twice
         self.width: int = network.config.hidden_size
         # RoBERTa's positions start after its padding id; BERT's start at 0.
         padding_id = getattr(getattr(network, "embeddings", None), "padding_idx", None)
@@ -59,19 +62,24 @@ class TextEncoder(nn.Module):
 
     def compile_layers(self) -> None:
         """Fuse the work between the attentions. All layers share one compiled graph."""
-        for stack in self.network.modules():
-            if isinstance(stack, nn.ModuleList):
-                for layer in stack:
-                    layer.compile(dynamic=True)
+        stacks = (stack for stack in self.network.modules() if isinstance(stack, nn.ModuleList))
+        for layer in self._layers or chain.from_iterable(stacks):
+            layer.compile(dynamic=True)
 
     def _packed(self, ids: Tensor, positions: Tensor, sequences: Sequences) -> Tensor:
+        positions = positions[None] + self._first_position
+        if self._layers:
+            rows: Tensor = self.network.embeddings(input_ids=ids[None], position_ids=positions)[0]
+            for layer in self._layers:
+                rows = layer(rows, sequences)
+            return rows
         # Only for this call, so that the network stays usable in the ordinary way.
         config = self.network.config
         usual, config._attn_implementation = config._attn_implementation, _PACKED
         try:
             output = self.network(
                 input_ids=ids[None],
-                position_ids=positions[None] + self._first_position,
+                position_ids=positions,
                 sequences=sequences,
             )
         finally:

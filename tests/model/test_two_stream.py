@@ -117,17 +117,17 @@ def test_the_encoder_sees_no_padding_and_the_story_model_reads_the_context_once(
     for story, copies in ((PAPER, 5), (STORY, 1)):
         model, rows = tiny_model(story, max_tokens=300), []
         longer = len(model.collate([EXAMPLES[2]]).ids)
-        layer = model.encoder.network.encoder.layer[0].intermediate.dense
+        layer = model.encoder.network.encoder.layer[0].output.LayerNorm
         layer.register_forward_hook(lambda _, given, __, rows=rows: rows.append(given[0].shape))
         scores(model, example, EXAMPLES[2])
-        assert rows == [(1, copies * context + options + longer, 48)]
+        assert rows == [(copies * context + options + longer, 48)]
 
 
 @pytest.mark.parametrize("story", [PAPER, STORY])
 def test_the_gpus_form_of_attention_gives_the_same_scores(story, monkeypatch):
     model = tiny_model(story)  # its head size, 10, needs padding
     expected = scores(model, *EXAMPLES)
-    monkeypatch.setattr(sequences, "attend_one_by_one", sequences.attend_padded)
+    monkeypatch.setattr(sequences, "is_padded", lambda _: True)
     torch.testing.assert_close(scores(model, *EXAMPLES), expected, atol=1e-4, rtol=1e-4)
 
 
