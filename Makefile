@@ -12,7 +12,7 @@ INSTALLED := $(VENV)/.installed
 INSTALLED_FOR_TESTS := $(VENV)/.installed-dev
 
 # Values reach the shell quoted, and unexpanded by Make.
-unexport DATA WORK CONFIG SET RUN RUNS REFERENCE FROM BY QUESTION FRAMES
+unexport DATA WORK CONFIG SET RUN RUNS REFERENCE FROM BY QUESTION FRAMES AGAINST
 quote = '$(subst ','\'',$(1))'
 one = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
 each = $(foreach word,$(value $(2)),$(1) $(call quote,$(word)))
@@ -76,8 +76,8 @@ compare: $(INSTALLED) ## Tabulate RUNS against REFERENCE, in FORMAT
 runs: $(INSTALLED) ## List the runs, with their state, score and size
 	@$(STORYQA) runs $(COMMON)
 
-report: $(INSTALLED) ## Write RUN's HTML report on SPLIT
-	@$(STORYQA) report $(ON_RUN) $(call one,--split,SPLIT)
+report: $(INSTALLED) ## Write RUN's HTML report on SPLIT (AGAINST=run sets another beside it)
+	@$(STORYQA) report $(ON_RUN) $(call one,--split,SPLIT) $(call one,--against,AGAINST)
 
 test: $(INSTALLED_FOR_TESTS) ## Run the tests
 	$(BIN)/pytest $(ARGS)
@@ -87,7 +87,7 @@ check: $(INSTALLED_FOR_TESTS) .typecheck/storyqa ## Run ruff and strict mypy
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(INSTALLED) ## Time storyqa beside the authors' way (BENCH names the parts)
+bench: $(INSTALLED) ## Time storyqa beside plain PyTorch (BENCH names the parts)
 	@$(BIN)/python -m benchmarks $(BENCH) $(call each,--set,SET) $(ARGS)
 
 $(INSTALLED): pyproject.toml

@@ -79,6 +79,9 @@ class About(Struct, frozen=True):
     """What a reader knows of its dataset that bears on the results."""
 
     release: str | None = None  # which one the splits' sizes match
+    title: str = ""  # for the report, if the files are known to be of a certain dataset
+    terms: str = ""  # what they say of sharing its text and pictures
+    levels: dict[str, str] = {}  # what each one asks for
     summary: str = ""  # for the audit
     notes: list[str] = []  # for every result
     # Accuracies from papers, by split, system and column.
@@ -93,9 +96,11 @@ class Dataset(Struct):
     shots: dict[str, Shot] = {}
     faults: list[Fault] = []
     boxes_from_detector: bool = False
-    absent: list[
-        str
-    ] = []  # streams that this kind of dataset may lack, and that it has no file for
+    is_sample: bool = False  # `storyqa sample` wrote it
+    boxed: list[str] = []  # videos that need no detector even so, since a table gives their boxes
+    spoken: list[str] = []  # videos with sound and no subtitles
+    cast: dict[str, list[str]] = {}  # each name's pictures, relative to the dataset
+    absent: list[str] = []  # streams that this kind of dataset may lack, and has no file for
     corrected: list[str] = []  # videos whose frames release 0.1 read otherwise
     files: dict[str, str] = {}  # where each split or stream came from, for messages
     notices: list[str] = []  # what was ignored or changed in reading

@@ -1,24 +1,21 @@
-"""Generates a small drama in DramaQA's layout. Each level needs one thing, and says which.
-
-    1 pixels    2 meta    3, 4 subtitles
-    with `story`:  5 order    6 who said or did what    7 one line deep in a long scene
-                   8 what was in view during a line     9 someone seen for a single frame
+"""Generates a small drama in DramaQA's layout. Each level needs one thing, as `_LEVELS` says.
 
 Each split has a cast of its own, and every split has labels.
 """
 
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from PIL import Image, ImageDraw
 
 from storyqa.features.datasets import dramaqa
 from storyqa.features.faults import UserError
-from storyqa.features.records import SPLITS
+from storyqa.features.records import SPLITS, About
 
 CASTS = {
     "train": "Ada Boris Clara Dev Elena Farid Greta Hugo Ines Jonas Kira Luis".split(),
@@ -43,9 +40,19 @@ SMALL_TALK = (
 )
 ORDINALS = [["first"], ["second"], ["third", "last"]]
 
+_LEVELS = {
+    "1": "a coat's colour, from the pixels",
+    "2": "a feeling, from the meta sentences",
+    "3": "a thing, from the subtitles",
+    "4": "a place, from the subtitles",
+    "5": "the order of entrances",
+    "6": "who said or did what",
+    "7": "one line deep in a long scene",
+    "8": "what was in view during a line",
+    "9": "someone seen for a single frame",
+}
 _SIZE = 320, 240
 _FRAME_RATE, _FRAME_STEP = 25, 8
-_MARKER = "SAMPLE.txt"
 
 
 class Person(NamedTuple):
@@ -57,18 +64,32 @@ class Person(NamedTuple):
     place: str
 
 
-def write_sample(root: Path, *, story: bool = False, seed: int = 0, scenes: int = 100) -> None:
-    """`scenes` is the number of simple scenes in the training split; the rest are in proportion."""
-    if root.exists() and any(root.iterdir()) and not (root / _MARKER).exists():
+def about(layout: About) -> About:
+    """What sets the sample apart from other data in its layout."""
+    note = "These are sample results. They check the wiring, and say nothing of real videos."
+    title = "the sample drama that storyqa generates"
+    return replace(layout, title=title, notes=[note], levels=_LEVELS)
+
+
+def write_sample(
+    root: Path, *, story: bool = False, seed: int = 0, scenes: int = 100, brief: bool = False
+) -> None:
+    """`scenes` is the number of simple scenes in the training split; the rest are in proportion.
+
+    If `brief`, and beside the `story` scenes, each of them is one frame and one line.
+    """
+    if root.exists() and any(root.iterdir()) and not (root / dramaqa.SAMPLE_MARKER).exists():
         raise UserError(f"{root} is not empty, and is not an earlier sample. Name a new folder.")
     (root / dramaqa.QUESTIONS).mkdir(parents=True, exist_ok=True)
-    (root / _MARKER).write_text("A generated drama. `storyqa sample` may overwrite this folder.\n")
+    (root / dramaqa.SAMPLE_MARKER).write_text(
+        "A generated drama. `storyqa sample` may overwrite this folder.\n"
+    )
     drama = _Drama(root)
     for number, split in enumerate(SPLITS, 1):
         drama.begin_episode(number, CASTS[split], random.Random(f"{seed} {split}"))
         count = scenes if split == "train" else scenes // 4
         for _ in range(count):
-            drama.lone_visitor()
+            drama.lone_visitor() if brief or story else drama.meeting()
         for _ in range(count * 3 // 5 if split == "train" else count) if story else ():
             drama.three_visitors()
             drama.long_talk()
@@ -87,15 +108,34 @@ class _Drama:
 
     def begin_episode(self, number: int, cast: Sequence[str], chance: random.Random) -> None:
         self.questions: list[dict[str, Any]] = []
-        self._number, self._episode = number, f"AnotherMissOh{number:02d}"
+        self._number, self._episode = number, f"Sample{number:02d}"
         self._cast, self._chance = cast, chance
         self._scene = self._shot = self._first_shot = self._frame = 0
 
     def lone_visitor(self) -> None:
         (one,) = self._begin_scene(1)
         self._film(one, [(one.name, f"I lost my {one.thing} at the {one.place}.")], acting=False)
+        self._ask_about_looks(one)
+        self._ask_about_loss(one)
+
+    def meeting(self) -> None:
+        """Someone arrives alone, and then tells a friend what they have lost."""
+        one, friend = self._begin_scene(2)
+        self._film(one, [(one.name, self._remark()) for _ in range(2)], frames=3, acting=False)
+        self._ask_about_looks(one)
+        talk = [
+            (friend.name, self._remark()),
+            (one.name, f"I lost my {one.thing} at the {one.place}."),
+        ]
+        talk.insert(self._chance.randrange(3), (friend.name, self._remark()))
+        self._film(one, talk, frames=2, acting=False, beside=friend)
+        self._ask_about_loss(one)
+
+    def _ask_about_looks(self, one: Person) -> None:
         self._ask(1, f"What colour is {one.name}'s coat?", one.coat, list(COATS), shot=True)
         self._ask(2, f"What does {one.name} feel?", one.emotion, EMOTIONS, shot=True)
+
+    def _ask_about_loss(self, one: Person) -> None:
         self._ask(3, f"What did {one.name} lose?", one.thing, THINGS)
         self._ask(4, f"Where did {one.name} lose it?", one.place, PLACES)
 
@@ -127,7 +167,7 @@ class _Drama:
     def long_talk(self) -> None:
         """What matters is said well past the paper's 300 tokens."""
         people, pick = self._begin_scene(5), self._chance.choice
-        talk = [" ".join(pick(part) for part in SMALL_TALK) + "." for _ in range(48)]
+        talk = [self._remark() for _ in range(48)]
         for one in people:
             talk.insert(
                 self._chance.randrange(34, len(talk)), f"The {one.thing} is in the {one.place}."
@@ -143,6 +183,9 @@ class _Drama:
         asked = f"What colour is {passer.name}'s coat?"
         self._ask(9, asked, passer.coat, list(COATS))
 
+    def _remark(self) -> str:
+        return " ".join(self._chance.choice(part) for part in SMALL_TALK) + "."
+
     def _begin_scene(self, people: int) -> list[Person]:
         self._scene, self._first_shot = self._scene + 1, self._shot + 1
         self._wall = tuple(self._chance.randrange(150, 200) for _ in range(3))
@@ -156,6 +199,7 @@ class _Drama:
         frames: int = 1,
         acting: bool = True,
         feeling: bool = True,
+        beside: Person | None = None,
     ) -> None:
         """One shot. Each line takes as long as a frame."""
         self._shot += 1
@@ -169,29 +213,32 @@ class _Drama:
         if subtitles:
             self.script[vid] = {"contained_subs": subtitles}
         if person:
-            labels = {
-                "behavior": person.act if acting else "none",
-                "emotion": person.emotion.title() if feeling else "",
+            people = {
+                one: {
+                    "behavior": one.act if acting else "none",
+                    "emotion": one.emotion.title() if feeling else "",
+                }
+                for one in filter(None, (person, beside))
             }
-            self.visual[vid] = [self._picture(vid, n, person, labels) for n in range(frames)]
+            self.visual[vid] = [self._picture(vid, n, people) for n in range(frames)]
         self._frame += _FRAME_STEP * max(frames, len(lines))
 
-    def _picture(self, vid: str, offset: int, person: Person, labels: dict[str, str]) -> Any:
-        left, top = self._chance.randrange(10, 210), self._chance.randrange(10, 40)
-        image = Image.new("RGB", _SIZE, self._wall)
+    def _picture(self, vid: str, offset: int, people: Mapping[Person, dict[str, str]]) -> Any:
+        """Each person comes with their labels."""
+        image, seen = Image.new("RGB", _SIZE, self._wall), []
         draw = ImageDraw.Draw(image)
         draw.rectangle((0, 200, *_SIZE), (125, 105, 85))
-        for leg in (left + 26, left + 54):
-            draw.rectangle((leg, top + 140, leg + 20, top + 190), (75, 75, 85))
-        draw.rounded_rectangle((left + 5, top + 42, left + 95, top + 155), 18, COATS[person.coat])
-        draw.ellipse((left + 29, top + 2, left + 71, top + 46), (225, 180, 150))
+        places = [(10, 210)] if len(people) == 1 else [(10, 55), (165, 210)]
+        for (person, labels), place in zip(people.items(), places, strict=True):
+            left, top = self._chance.randrange(*place), self._chance.randrange(10, 40)
+            _draw_person(draw, left, top, COATS[person.coat])
+            rect = {"min_x": left, "min_y": top, "max_x": left + 100, "max_y": top + 192}
+            seen.append({"person_id": person.name, "person_info": {"full_rect": rect, **labels}})
         name = f"IMAGE_{self._frame + offset * _FRAME_STEP:010d}"
         folder = self.root.joinpath(dramaqa.IMAGES, *vid.split("_"))
         folder.mkdir(parents=True, exist_ok=True)
         image.save(folder / f"{name}.jpg", quality=90)
-        rect = {"min_x": left, "min_y": top, "max_x": left + 100, "max_y": top + 192}
-        seen = {"person_id": person.name, "person_info": {"full_rect": rect, **labels}}
-        return {"frame_id": f"{vid}_{name}", "persons": [seen]}
+        return {"frame_id": f"{vid}_{name}", "persons": seen}
 
     def _ask(
         self,
@@ -224,3 +271,10 @@ class _Drama:
 
     def _shuffled(self, things: Sequence[Any]) -> list[Any]:
         return self._chance.sample(things, len(things))
+
+
+def _draw_person(draw: ImageDraw.ImageDraw, left: int, top: int, coat: tuple[int, ...]) -> None:
+    for leg in (left + 26, left + 54):
+        draw.rectangle((leg, top + 140, leg + 20, top + 190), (75, 75, 85))
+    draw.rounded_rectangle((left + 5, top + 42, left + 95, top + 155), 18, coat)
+    draw.ellipse((left + 29, top + 2, left + 71, top + 46), (225, 180, 150))

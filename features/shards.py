@@ -3,7 +3,7 @@
 import io
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -29,9 +29,10 @@ class Record(NamedTuple):
     rows: NDArray[Any] | None = None
 
 
-class Header(msgspec.Struct, frozen=True):
+class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     inputs: dict[str, str]  # a fingerprint of each thing that the shard was made from
     format: int
+    precision: list[str] = []  # the types that its encoder computed in; it makes nothing stale
 
 
 class DamagedShardError(UserError):
@@ -43,7 +44,12 @@ def shard_name(scene: str) -> str:
     return f"{zlib.crc32(scene.encode()) % SHARD_COUNT:02d}"
 
 
-def write_shard(path: Path, inputs: Mapping[str, str], records: Mapping[str, Record]) -> None:
+def write_shard(
+    path: Path,
+    inputs: Mapping[str, str],
+    records: Mapping[str, Record],
+    precision: Iterable[str] = (),
+) -> None:
     ordered = sorted((key.encode(), record) for key, record in records.items())
     keys = np.array([key for key, _ in ordered], dtype=np.bytes_)
     notes = [msgspec.json.encode(record.notes) for _, record in ordered]
@@ -53,7 +59,7 @@ def write_shard(path: Path, inputs: Mapping[str, str], records: Mapping[str, Rec
     table[:, _ROWS_END] = np.cumsum([len(part) for part in rows])
     table[:, _NOTES_CRC] = [zlib.crc32(part) for part in notes]
     table[:, _ROWS_CRC] = [zlib.crc32(part.tobytes()) for part in rows]
-    header = msgspec.json.encode(Header(dict(inputs), FORMAT_VERSION))
+    header = msgspec.json.encode(Header(dict(inputs), FORMAT_VERSION, sorted(precision)))
 
     # Built in memory: HDF5 does not recover from a full disk, and a plain write does.
     image = io.BytesIO()
@@ -96,6 +102,10 @@ class Shard:
 
     def __iter__(self) -> Iterator[str]:
         return (key.decode() for key in self._keys)
+
+    def is_made_with(self, inputs: Mapping[str, str]) -> bool:
+        """If so, a new shard with these among its inputs may take over its records."""
+        return self.is_current and inputs.items() <= self.header.inputs.items()
 
     def notes(self, key: str, kind: type[T]) -> T:
         stored = self._read(self._notes, self._position(key), _NOTES_END, _NOTES_CRC)

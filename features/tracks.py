@@ -7,8 +7,8 @@ from itertools import groupby
 from storyqa.features.boxes import BoxRow
 from storyqa.features.records import Rect
 
-_LONGEST_GAP = 2.5  # seconds for which the detector may miss someone
-_FURTHEST_STEP = 0.75  # how far a box's corners may move, as a share of its diagonal
+LONGEST_GAP = 2.5  # seconds for which the detector may miss someone
+FURTHEST_STEP = 0.75  # how far a box's corners may move, as a share of its diagonal
 
 
 def track_names(rows: Sequence[BoxRow]) -> list[str]:
@@ -19,16 +19,14 @@ def track_names(rows: Sequence[BoxRow]) -> list[str]:
     tracks = 0
     for now, frame in groupby(unnamed, key=lambda box: box[1]):
         rects = {index: rect for index, _, rect in frame}
-        last_seen = {
-            name: seen for name, seen in last_seen.items() if now - seen[0] <= _LONGEST_GAP
-        }
+        last_seen = {name: seen for name, seen in last_seen.items() if now - seen[0] <= LONGEST_GAP}
         free = set(last_seen)
-        for step, index, name in sorted(
-            (_step(before, rect), index, name)
+        for moved, index, name in sorted(
+            (step(before, rect), index, name)
             for index, rect in rects.items()
             for name, (_, before) in last_seen.items()
         ):
-            if step <= _FURTHEST_STEP and name in free and not names[index]:
+            if moved <= FURTHEST_STEP and name in free and not names[index]:
                 names[index] = name
                 free.remove(name)
         for index, rect in rects.items():
@@ -39,6 +37,6 @@ def track_names(rows: Sequence[BoxRow]) -> list[str]:
     return names
 
 
-def _step(before: Rect, after: Rect) -> float:
+def step(before: Rect, after: Rect) -> float:
     moved = (math.dist(before[:2], after[:2]) + math.dist(before[2:], after[2:])) / 2
     return moved / max(math.dist(before[:2], before[2:]), math.dist(after[:2], after[2:]), 1)

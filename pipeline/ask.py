@@ -1,64 +1,49 @@
-"""One question on one video, through the same stages, shards and scoring as a dataset.
+"""Questions on any video, through the same stages, shards and scoring as a dataset.
 
 from storyqa.pipeline.ask import Answerer
 answer = Answerer().ask("film.mp4", "Who left first?", ["Ann", "Bo"], subtitles="film.srt")
+
+torch is imported only once the input has been checked.
 """
 
-import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import UserError, raise_together
 from storyqa.features.files import fingerprint, user_cache
-from storyqa.features.media.library import Library, is_media
-from storyqa.features.media.questions import checked_span
-from storyqa.features.records import Dataset, Question, checked
-from storyqa.features.settings import DataSettings
-from storyqa.features.shards import DamagedShardError, shard_name
-from storyqa.model.example import STREAMS
-from storyqa.model.scorer import Scorer
+from storyqa.features.media.tables import Row
 from storyqa.model.settings import StreamSettings
-from storyqa.pipeline.answer import Answer, Moment
+from storyqa.pipeline.asking.answer import Answer, Moment
+from storyqa.pipeline.asking.clip import Clip, Companions, Pathlike, Query, existing_file
+from storyqa.pipeline.asking.notes import notes_on_limits, notes_on_streams
+from storyqa.pipeline.asking.saving import SAVED_STAGES, save_annotations
+from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable
 from storyqa.pipeline.config import RuntimeSettings, Settings, SubsetSettings
 from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.evaluation.evaluator import scoring_settings
-from storyqa.pipeline.evaluation.scoring import score_questions
 from storyqa.pipeline.layers import layered
-from storyqa.pipeline.models.construction import load_model, new_model
 from storyqa.pipeline.models.registry import builder_for
-from storyqa.pipeline.runtime import hardware
-from storyqa.pipeline.runtime.progress import say
-from storyqa.pipeline.runtime.world import World
-from storyqa.pipeline.stages.index import Index
+from storyqa.pipeline.report.cards import Cards
+from storyqa.pipeline.report.page import checked_page, write_answers
+from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.source import DataSource, Inputs
 from storyqa.pipeline.stages.stamps import Stamps
 from storyqa.pipeline.stages.table.tokens import TokenizerSpec
 from storyqa.pipeline.stages.update import update
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
 
-Pathlike = str | os.PathLike[str]
+if TYPE_CHECKING:
+    import torch
 
-_LACKS = {
-    "subtitles": "none (--subtitles)",
-    "meta": "no behaviours or emotions (--boxes)",
-    "video": "nobody in view",
-}
+    from storyqa.model.scorer import Scorer
 
-
-class _Request(NamedTuple):
-    video: Path
-    question: str
-    options: tuple[str, ...]
-    subtitles: Path | None
-    boxes: Path | None
-    start: float | None
-    end: float | None
+Time = float | str | None  # seconds, or text such as "1:15.5"
 
 
 class Answerer:
@@ -80,7 +65,7 @@ class Answerer:
     ) -> None:
         folder = Run(Path(run).expanduser() if run else WorkFolder(Path(work)).run("default"))
         is_trained = run or (folder.has_checkpoint and not folder.is_untrained)
-        checkpoint = folder.best_checkpoint() if is_trained else None
+        self._checkpoint = checkpoint = folder.best_checkpoint() if is_trained else None
         if checkpoint:
             settings = scoring_settings(folder.settings(checkpoint), folder, configs, sets)
             settings = settings.updated({"encoders.text": str(folder.tokenizer)})
@@ -92,14 +77,12 @@ class Answerer:
         self._settings = replace(
             settings, runtime=runtime or settings.runtime, subset=SubsetSettings()
         )
-        self._require_able(is_trained=bool(checkpoint))
+        self._require_able()
         self.model_name = (
             str(folder.path) if checkpoint else f"the untrained {settings.model.kind} model"
         )
         self._pinned = checkpoint.config.encoders if checkpoint else {}
-        self._world = World(hardware.devices(self._settings.runtime)[0])
-        self._trained = checkpoint and load_model(checkpoint, self._settings).to(self._world.device)
-        self._untrained: dict[StreamSettings, Scorer] = {}
+        self._models: dict[StreamSettings, Scorer] = {}
         self._cache = Path(cache or user_cache())
         self._stamps = Stamps(self._cache / "stamps.msgpack")  # so that weights are hashed once
 
@@ -111,46 +94,141 @@ class Answerer:
         *,
         subtitles: Pathlike | None = None,
         boxes: Pathlike | None = None,
-        start: float | None = None,
-        end: float | None = None,
+        cast: Pathlike | None = None,
+        start: Time = None,
+        end: Time = None,
+        report: Pathlike | None = None,
     ) -> Answer:
-        """Subtitles beside the video are used unless others are named. Times are in seconds."""
+        """Subtitles and a `cast` folder beside the video are used unless others are named."""
         if isinstance(options, str):
             raise UserError("Give the options as a list of strings.")
-        files = (_existing(name) if name else None for name in (subtitles, boxes))
-        request = _Request(
-            _existing(video), question, tuple(options), next(files), next(files), start, end
-        )
-        settings = self._settings
-        key = fingerprint(str(request.video), self._pinned.get("image"), settings.data)
-        work = WorkFolder(self._cache / key)
-        with work.writing_shards():
-            source = _Clip(work, settings.data, request, self._stamps)
-            plan = Plan(work, settings, source, self._pinned)
-            if not self._trained:  # it then loads only the parts that the clip has a use for
-                absent = plan.empty_streams("test")
-                settings = settings.updated({f"streams.{stream}": False for stream in absent})
-                plan = Plan(work, settings, source)
-            outcome = update(plan, recorded=settings, report=lambda _: None)
-            split = Split.of(plan, "test")
-            model = self._trained or self._untrained_model(plan, split)
-            scored = score_questions(model, split, settings, self._world, "Asking", explain=True)
-            streams = dict(zip(STREAMS, split[0].example.streams, strict=True))
-        lacking = [s for s in STREAMS if getattr(self._settings.streams, s) and not streams[s]]
-        (prediction,), (evidence,) = scored
-        return Answer(
-            list(options),
-            prediction.probabilities,
-            prediction.prediction,
-            list(map(Moment.of, evidence)),
-            self._notes(lacking, has_subtitles=plan.summary.coverage["test"].subtitles > 0),
-            outcome.counts["crops_encoded"] + outcome.counts["frames_encoded"],
-            self.model_name,
+        path = existing_file(video)
+        times = {k: str(time) for k, time in (("start", start), ("end", end)) if time is not None}
+        query = Query(question, tuple(options), Row(path.name, "the question", times))
+        return self._answer({path: [query]}, Companions(subtitles, boxes, cast), report)[0]
+
+    def ask_table(
+        self,
+        table: Pathlike,
+        videos: Pathlike | None = None,
+        *,
+        subtitles: Pathlike | None = None,
+        boxes: Pathlike | None = None,
+        cast: Pathlike | None = None,
+        report: Pathlike | None = None,
+    ) -> AnsweredTable:
+        """`videos` is one video or a folder. By default it is the folder that holds the table."""
+        place = Path(videos).expanduser().absolute() if videos else None
+        if place and not place.exists():
+            raise UserError(f"There is no file or folder {videos}.")
+        given = QuestionTable(existing_file(table), place)
+        if subtitles and len(given.queries) > 1:
+            raise UserError(
+                "One subtitle file cannot serve several videos. Put each beside its own."
+            )
+        answers = self._answer(given.queries, Companions(subtitles, boxes, cast), report)
+        records = [query.row.record for own in given.queries.values() for query in own]
+        by_record = dict(zip(records, answers, strict=True))
+        return AnsweredTable(
+            [row.cells for row in given.rows], [by_record[row.record] for row in given.rows]
         )
 
-    def _require_able(self, is_trained: bool) -> None:
+    def save(
+        self, video: Pathlike, folder: Pathlike, *, cast: Pathlike | None = None
+    ) -> list[Path]:
+        """Writes the video's transcript and detections into `folder`, and lists the files."""
+        path = existing_file(video)
+        everything = Query("All of it?", ("yes", "no"), Row(path.name, "", {}))
+        clip = self._clip(path, Companions(cast=cast), [everything])
+        with self._plan(clip) as plan:
+            update(plan, SAVED_STAGES, recorded=plan.settings, report=lambda _: None)
+            return save_annotations(plan, Path(folder).expanduser())
+
+    def _answer(
+        self, queries: Mapping[Path, Sequence[Query]], given: Companions, report: Pathlike | None
+    ) -> list[Answer]:
+        page, cards = checked_page(Path(report).expanduser()) if report else None, Cards()
+        clips = [self._clip(video, given, own) for video, own in queries.items()]
+        raise_together((f for clip in clips for f in clip.dataset.faults), subject="The input")
+        answers: list[Answer] = []
+        with progress_bar("Videos", len(clips), "video", disable=len(clips) < 2) as bar:
+            for clip in clips:
+                answers += self._answer_on(clip, cards if page else None)
+                bar.update()
+        if page:
+            weighing = next(iter(self._models.values())).evidence_meaning
+            write_answers(page, cards, answers, self._settings, weighing)
+        return answers
+
+    def _clip(self, video: Path, given: Companions, queries: Sequence[Query]) -> Clip:
+        data = self._settings.data
+        work = WorkFolder(self._cache / fingerprint(str(video), self._pinned.get("image"), data))
+        return Clip(work, video, given, queries, data, self._stamps)
+
+    @contextmanager
+    def _plan(self, clip: Clip) -> Iterator[Plan]:
+        with clip.work.writing_shards():
+            plan = Plan(clip.work, self._settings, clip, self._pinned)
+            if not self._checkpoint:  # it then loads only the parts that the clip has a use for
+                plan = Plan(clip.work, _without(plan.empty_streams("test"), plan.settings), clip)
+            yield plan
+
+    def _answer_on(self, clip: Clip, cards: Cards | None) -> list[Answer]:
+        with self._plan(clip) as plan:
+            announce_downloads(
+                plan.downloads() + builder_for(plan.settings).downloads(plan.settings)
+            )
+            counts = update(plan, recorded=plan.settings, report=lambda _: None).counts
+
+            from storyqa.pipeline.evaluation.scoring import score_questions
+            from storyqa.pipeline.runtime.hardware import chosen_device
+            from storyqa.pipeline.runtime.world import World
+
+            split, world = Split.of(plan, "test"), World(chosen_device(plan.settings.runtime))
+            model = self._model(plan, split, world.device)
+            scored = score_questions(model, split, plan.settings, world, "Asking", explain=True)
+            shared = plan.stage_notes()
+        if plan.summary.coverage["test"].subtitles and not self._settings.streams.subtitles:
+            shared.append("this model does not read the clip's subtitles.")
+        if cards is not None:
+            cards.add(clip.root, split, *scored)
+        answers = []
+        for (question, example), prediction, evidence in zip(split, *scored, strict=True):
+            lacks = notes_on_streams(example, self._settings, bool(self._checkpoint))
+            notes = [*shared, *lacks, *notes_on_limits(example, plan.settings)]
+            answers.append(
+                Answer(
+                    list(question.options),
+                    prediction.probabilities,
+                    prediction.prediction,
+                    list(map(Moment.of, evidence)),
+                    [f"Note: {note}" for note in notes],
+                    counts["crops_encoded"] + counts["frames_encoded"],
+                    self.model_name,
+                )
+            )
+        return answers
+
+    def _model(self, plan: Plan, split: Split, device: "torch.device") -> "Scorer":
+        from storyqa.pipeline.models.construction import load_model, new_model
+
+        settings = plan.settings
+        if not (
+            self._checkpoint or any(t.pieces() for g in plan.summary.groups for t in plan.text(g))
+        ):
+            settings = _without(["subtitles"], settings)  # the sound had no speech
+        if settings.streams not in self._models:
+            if self._checkpoint:
+                model = load_model(self._checkpoint, settings)
+            else:
+                tokenizer = plan.encoders.location(TokenizerSpec())
+                model, _ = new_model(settings, plan.encoder_digests(), tokenizer, split)
+            self._models[settings.streams] = model.to(device)
+        return self._models[settings.streams]
+
+    def _require_able(self) -> None:
         settings = self._settings
-        if not (is_trained or builder_for(settings).answers_untrained):
+        if not (self._checkpoint or builder_for(settings).answers_untrained):
             raise UserError(
                 f"The {settings.model.kind} model must be trained first. Run `make train`, or "
                 "leave CONFIG out to ask the ready model."
@@ -161,74 +239,6 @@ class Answerer:
                 "Put the question in a dataset, and use `storyqa eval --data`."
             )
 
-    def _untrained_model(self, plan: Plan, split: Split) -> Scorer:
-        if (streams := plan.settings.streams) not in self._untrained:
-            tokenizer = plan.encoders.location(TokenizerSpec())
-            model, _ = new_model(plan.settings, plan.encoder_digests(), tokenizer, split)
-            self._untrained[streams] = model.to(self._world.device)
-        return self._untrained[streams]
 
-    def _notes(self, lacking: Sequence[str], has_subtitles: bool) -> list[str]:
-        is_deaf = has_subtitles and not self._settings.streams.subtitles
-        notes = ["Note: this model does not read the clip's subtitles."] * is_deaf
-        if self._trained:
-            return notes + [
-                f"Note: the run was trained with {stream}, and this clip has {_LACKS[stream]}."
-                for stream in lacking
-            ]
-        return notes + ["Note: this clip has no subtitles (--subtitles)."] * (
-            "subtitles" in lacking
-        )
-
-
-class _Clip(DataSource):
-    """A dataset of one question."""
-
-    def __init__(
-        self, work: WorkFolder, settings: DataSettings, request: _Request, stamps: Stamps
-    ) -> None:
-        super().__init__(work, request.video.parent)
-        self.stamps = stamps
-        self._dataset = dataset = Dataset()
-        name = request.video.name
-        # Its neighbours too, so that it does not take their subtitles.
-        beside = [n for path in self.root.iterdir() if is_media(n := path.name) and n != name]
-        library = Library(self.root, [name, *beside], settings, dataset)
-        if request.subtitles:
-            library.use_subtitles(name, request.subtitles)
-        if request.boxes:
-            library.use_boxes(request.boxes, only=name)
-        scene, seconds = library.scene(name)
-        for notice in dataset.notices:
-            say(notice)
-        raise_together(dataset.faults)
-        span = checked_span(request.start, request.end, seconds, name, "")
-        shots = scene.during(span)
-        question = Question(
-            0, "test", request.question, request.options, None, 1, name, name, shots, span
-        )
-        dataset.questions.append(checked(question, name, "the question"))
-        kept = {*shots, *_shots_of_earlier_questions(work, name)}
-        dataset.shots = {key: shot for key, shot in dataset.shots.items() if key in kept}
-
-    def format(self, settings: DataSettings) -> str:
-        return "videos"
-
-    def read(self, settings: DataSettings) -> Dataset:
-        return self._dataset
-
-    def inputs(self, settings: DataSettings) -> Inputs:
-        return {"the question": fingerprint(self._dataset)}
-
-
-def _shots_of_earlier_questions(work: WorkFolder, scene: str) -> list[str]:
-    with suppress(FileNotFoundError, DamagedShardError):
-        return [shot.id for shot in Index(lambda: work.index).text(shard_name(scene))]
-    return []
-
-
-def _existing(name: Pathlike) -> Path:
-    path = Path(name).expanduser().absolute()
-    if not path.is_file():
-        raise UserError(f"There is no file {name}.")
-    return path
+def _without(streams: Sequence[str], settings: Settings) -> Settings:
+    return settings.updated({f"streams.{stream}": False for stream in streams})

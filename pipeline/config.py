@@ -32,10 +32,14 @@ PATH_SETTINGS = (
     "encoders.detector",
     "encoders.sentences",
     "encoders.reader",
+    "encoders.speech",
+    "encoders.cast",
     "encoders.imported",
     "model.word_vectors",
     "train.start_from",
 )
+# These write lines and names, as a dataset's files do. A run is tied to what they wrote.
+INPUT_MAKERS = ("encoders.speech", "encoders.cast")
 
 
 class TrainSettings(Struct, frozen=True):
@@ -67,6 +71,7 @@ class RuntimeSettings(Struct, frozen=True):
     jobs: Count = 0
     cluster: str = ""
     pass_tokens: Count = 0
+    gpu_pictures: Positive = 128
     compile: bool = False
     checkpoint_minutes: Amount = 10.0
     loader_workers: Annotated[int, Meta(ge=-1)] = -1

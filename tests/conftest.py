@@ -39,6 +39,12 @@ def other_image(encoders):
 
 
 @pytest.fixture(scope="session")
+def ready(tmp_path_factory, encoders):
+    """The settings for the ready model's parts, and for speech and the cast."""
+    return tiny.write_ready_encoders(tmp_path_factory.mktemp("ready"), encoders / "text")
+
+
+@pytest.fixture(scope="session")
 def config(encoders):
     return encoders / "tiny.toml"
 
@@ -46,7 +52,7 @@ def config(encoders):
 @pytest.fixture(scope="session")
 def built_once(tmp_path_factory, config):
     folder = tmp_path_factory.mktemp("built")
-    write_sample(folder / "data", scenes=8)
+    write_sample(folder / "data", scenes=8, brief=True)
     project = Project(folder / "data", folder / "work", config)
     project.build()
     return project

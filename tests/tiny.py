@@ -95,9 +95,48 @@ def write_ready_encoders(folder, text):
         sentences = '{text}'
         image = '{folder / "siglip"}'
         reader = '{folder / "reader"}'
+        cast = '{folder / "siglip"}'
+        detector = '{write_detector(folder / "detector")}'
+        speech = '{write_whisper(folder / "whisper")}'
         """
     )
     return folder / "ready.toml"
+
+
+def write_whisper(folder):
+    """Whatever it hears, it writes "hello" from the start until two seconds in."""
+    import transformers
+
+    marks = "endoftext startoftranscript en transcribe notimestamps".split()
+    words = ["hello", *(f"<|{mark}|>" for mark in marks)]
+    words += [f"<|{tick / 50:.2f}|>" for tick in range(101)]
+    tokenizer = transformers.WhisperTokenizer({word: n for n, word in enumerate(words)}, [])
+    tokenizer.save_pretrained(folder)
+    ids = {"pad_token_id": 1, "bos_token_id": 1, "eos_token_id": 1, "decoder_start_token_id": 2}
+    shape = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    shape = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in shape.items()}
+    config = transformers.WhisperConfig(
+        vocab_size=len(words), d_model=8, tie_word_embeddings=False, **ids, **shape
+    )
+    model = transformers.WhisperForConditionalGeneration(config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.zero_()
+        # The decoder then sees only its position, and each position has its token.
+        model.model.decoder.layer_norm.weight.fill_(1)
+        model.model.decoder.embed_positions.weight[:8] = torch.eye(8)
+        for position, token in enumerate([3, 4, 6, 0, len(words) - 1, 1]):
+            model.proj_out.weight[token, position] = 10
+    model.generation_config = transformers.GenerationConfig(
+        **ids,
+        no_timestamps_token_id=5,
+        is_multilingual=True,
+        lang_to_id={"<|en|>": 3},
+        task_to_id={"transcribe": 4},
+    )
+    model.save_pretrained(folder)
+    transformers.WhisperFeatureExtractor().save_pretrained(folder)
+    return folder
 
 
 def reader_network(seed=0):

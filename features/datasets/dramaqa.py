@@ -41,11 +41,19 @@ QUESTION_FILE = "AnotherMissOhQA_{}_set.json"
 SCRIPT = "AnotherMissOh_script.json"
 VISUAL = "AnotherMissOh_Visual.json"
 IMAGES = "AnotherMissOh_images"
+SAMPLE_MARKER = "SAMPLE.txt"
 LAYOUT = f"{QUESTIONS}/{QUESTION_FILE.format('*')}, {SCRIPT}, {VISUAL}, {IMAGES}/"
 VERSION = 2
 
 PAPER_RELEASE = "June 2020 (the paper's)"
 RELEASES = {(11_118, 3_412, 3_453): PAPER_RELEASE, (18_465, 3_889, 4_019): "the later one"}
+
+_LEVELS = {
+    "1": "one fact in a shot",
+    "2": "several facts in a shot",
+    "3": "the order of events in a scene",
+    "4": "a cause in a scene",
+}
 
 # Tables 1 and 2 of Bebensee and Zhang, on the release of June 2020.
 _VAL = ("Overall", "Difficulty avg.")
@@ -133,11 +141,12 @@ def recognises(root: Path) -> bool:
 
 
 def files(root: Path) -> list[str]:
-    return relative(root, [*_question_files(root).values(), find(root, SCRIPT), find(root, VISUAL)])
+    others = (find(root, name) for name in (SCRIPT, VISUAL, SAMPLE_MARKER))
+    return relative(root, [*_question_files(root).values(), *others])
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    dataset = Dataset()
+    dataset = Dataset(is_sample=(root / SAMPLE_MARKER).exists())
     dataset.files = {"subtitles": SCRIPT, "meta": VISUAL, "video": VISUAL}
     lines = _with_likely_ends(dict(_read_script(root, dataset)), dataset)
     frames = dict(_read_visual(root, dataset, settings.frame_rate))
@@ -166,6 +175,9 @@ def about(sizes: Mapping[str, int], settings: DataSettings) -> About:
     release = RELEASES.get((sizes.get("train", 0), sizes.get("val", 0), sizes.get("test", 0)))
     return About(
         release,
+        title=f"DramaQA, release: {release}" if release else "",
+        terms="DramaQA's terms do not allow you to share it." if release else "",
+        levels=_LEVELS if release else {},
         summary=f"release: {release or 'none that is known'}",
         published=_PUBLISHED,
         unlike_published="This is not the paper's release of DramaQA" * (release != PAPER_RELEASE),

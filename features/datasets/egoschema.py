@@ -10,7 +10,7 @@ from storyqa.features.settings import DataSettings
 from storyqa.features.submissions import indices_by_id
 
 LAYOUT = "questions.json with q_uid, subset_answers.json, and the videos"
-VERSION = 1
+VERSION = 2
 
 _ANSWERS = "subset_answers.json"
 

@@ -11,7 +11,7 @@ from storyqa.features.settings import DataSettings
 from storyqa.features.submissions import indices_by_id
 
 LAYOUT = "json/action_sequence.json and the other tasks' files, with the videos anywhere below"
-VERSION = 1
+VERSION = 2
 
 
 def recognises(root: Path) -> bool:

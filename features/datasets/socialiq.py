@@ -10,7 +10,7 @@ from storyqa.features.settings import DataSettings
 from storyqa.features.submissions import indices_by_id
 
 LAYOUT = "qa/qa_{train,val,test}.json, with video/ and transcript/"
-VERSION = 1
+VERSION = 2
 
 
 def recognises(root: Path) -> bool:

@@ -9,7 +9,7 @@ from storyqa.features.settings import DataSettings
 from storyqa.features.submissions import letters_by_id
 
 LAYOUT = "videomme/test-*.parquet, with the videos and subtitles anywhere below"
-VERSION = 1
+VERSION = 2
 
 
 def recognises(root: Path) -> bool:

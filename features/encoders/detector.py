@@ -1,14 +1,18 @@
 """Finds people in frames with a pretrained `transformers` detector."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
+from torch import Tensor, nn
 from torchvision.ops import nms
 from transformers import AutoModelForObjectDetection
 
 from storyqa.features.encoders.pretrained import load_image_processor, load_pretrained
+from storyqa.features.encoders.resnet import TunedResNet
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.media.frames import read_frames
 from storyqa.features.records import Frame, Rect
@@ -20,29 +24,52 @@ _SIZE = {"shortest_edge": 448, "longest_edge": 800}
 
 
 class PersonDetector:
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         self._processor = load_image_processor(folder, "encoders.detector")
         model = load_pretrained(AutoModelForObjectDetection, folder, "encoders.detector")
         labels = {name.casefold(): label for label, name in model.config.id2label.items()}
         if "person" not in labels:
             raise UserError(f"The model in {folder} has no class 'person'. Set encoders.detector.")
-        self._person, self._device = labels["person"], device
-        self._model = model.to(device, memory_format=torch.channels_last)
+        self._person, self._device, self.dtype = labels["person"], device, dtype
+        self.network = model.to(device, memory_format=torch.channels_last)
+        _tune_backbone(model, device, dtype)
         self._resizing = {"size": _SIZE} if self._processor.size.get("shortest_edge") else {}
 
     def __call__(self, root: Path, frames: Sequence[Frame]) -> list[list[Rect] | Fault]:
         return [
-            image if isinstance(image, Fault) else self._people(image)
+            image if isinstance(image, Fault) else self.people(image)
             for image in read_frames(root, frames)
         ]
 
     @torch.inference_mode()
-    def _people(self, image: Image.Image) -> list[Rect]:
+    def people(self, image: Image.Image) -> list[Rect]:
         """One frame at a time: in a batch, padding would change its boxes."""
         inputs = self._processor(image, return_tensors="pt", **self._resizing).to(self._device)
+        with torch.autocast(self._device.type, self.dtype, enabled=self.dtype != torch.float32):
+            outputs = self.network(**inputs)
+        outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
         (found,) = self._processor.post_process_object_detection(
-            self._model(**inputs), threshold=_CONFIDENCE, target_sizes=[image.size[::-1]]
+            outputs, threshold=_CONFIDENCE, target_sizes=[image.size[::-1]]
         )
         people = found["labels"] == self._person
         rects, scores = found["boxes"][people], found["scores"][people]
         return sorted(map(tuple, rects[nms(rects, scores, _SAME_PERSON)].round().tolist()))
+
+
+class _LastFeatureMap(nn.Module):
+    def __init__(self, resnet: TunedResNet) -> None:
+        super().__init__()
+        self.resnet = resnet
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        return [self.resnet(pixels.contiguous(memory_format=torch.channels_last))]
+
+
+def _tune_backbone(model: Any, device: torch.device, dtype: torch.dtype) -> None:
+    """DETR's ResNet is nine tenths of its work. Any other backbone is left as it is."""
+    config = model.config
+    if config.model_type == "detr" and not getattr(config, "dilation", False):
+        backbone = model.model.backbone
+        with suppress(RuntimeError):  # its weights are not torchvision's
+            tuned = TunedResNet(backbone.model.state_dict(), device, dtype, exact_blocks=0)
+            backbone.model = _LastFeatureMap(tuned)

@@ -1,8 +1,14 @@
 """Finds a pretrained model's files: at a local path, in the hub's cache, or on the hub."""
 
-from collections.abc import Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
 
 from storyqa.features.faults import UserError
 
@@ -38,6 +44,9 @@ TEXT_MODEL = Part(
     WEIGHTS.alternatives,
     [*WEIGHTS.companions, *TOKENIZER.alternatives, *TOKENIZER.companions, "1_Pooling/config.json"],
 )
+SPEECH_MODEL = TEXT_MODEL._replace(companions=[*TEXT_MODEL.companions, "generation_config.json"])
+
+_announced: set[tuple[str, str]] = set()
 
 
 def find_offline(name: str, part: Part) -> Path | None:
@@ -62,6 +71,7 @@ def fetch(name: str, part: Part, setting: str) -> Path:
         return found
     cause = f"the folder has none of {', '.join(part.alternatives)}"
     if not Path(name).expanduser().exists():
+        announce_downloads([(name, part)])
         try:
             for pattern in part.alternatives:
                 if any((folder := _snapshot(name, part, pattern, offline=False)).glob(pattern)):
@@ -75,14 +85,41 @@ def fetch(name: str, part: Part, setting: str) -> Path:
     )
 
 
+def announce_downloads(models: Iterable[tuple[str, Part]]) -> None:
+    """Says which of these are not on this machine, and how large they are. Each is said once."""
+    sizes: dict[str, dict[str, int]] = defaultdict(dict)
+    for name, part in models:
+        if (name, part.name) in _announced or Path(name).exists() or find_offline(name, part):
+            continue
+        _announced.add((name, part.name))
+        with suppress(Exception):  # `fetch` explains why it cannot be had
+            sizes[name] |= _missing_files(name, part)
+    totals = {name: sum(files.values()) / 1e6 for name, files in sizes.items() if files}
+    if listed := [f"{name} ({size:,.0f} MB)" for name, size in totals.items() if size >= 1]:
+        total = f"{sum(totals.values()):,.0f} MB"
+        tqdm.write(f"Downloading {total} from Hugging Face, once: {', '.join(listed)}.", sys.stderr)
+
+
+def _missing_files(name: str, part: Part) -> dict[str, int]:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    for pattern in part.alternatives:
+        with disable_progress_bars():
+            files = snapshot_download(**_request(name, part, pattern), dry_run=True)
+        if any(fnmatch(file.filename, pattern) for file in files):
+            return {file.filename: file.file_size for file in files if file.will_download}
+    return {}
+
+
 def _snapshot(name: str, part: Part, pattern: str, offline: bool) -> Path:
-    """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION for one branch, tag or commit."""
     from huggingface_hub import snapshot_download
 
+    return Path(snapshot_download(**_request(name, part, pattern), local_files_only=offline))
+
+
+def _request(name: str, part: Part, pattern: str) -> dict[str, Any]:
+    """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION for one branch, tag or commit."""
     repository, _, revision = name.partition("@")
     files = [pattern, "config.json", *part.companions]
-    return Path(
-        snapshot_download(
-            repository, revision=revision or None, allow_patterns=files, local_files_only=offline
-        )
-    )
+    return {"repo_id": repository, "revision": revision or None, "allow_patterns": files}

@@ -1,7 +1,9 @@
 """The frozen image encoder: a ResNet, or a timm or `transformers` model as it says."""
 
 import pickle
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,14 +24,14 @@ from storyqa.features.encoders.families import (
     takes_resnet_size,
 )
 from storyqa.features.encoders.hub import WEIGHTS
-from storyqa.features.encoders.onednn import fuse_resnet_blocks
+from storyqa.features.encoders.precision import convolution_dtype
 from storyqa.features.encoders.resnet import load_resnet
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.records import Frame
 
 # A CPU is fastest while the activations fit in its cache; a GPU wants enough to fill it.
 _CPU_BATCH_PIXELS = 4 * 224 * 224
-_GPU_BATCH_SIZE = 128
+_THREADS_ON_A_CARD = 2  # one computes while the other copies; more would only fill its memory
 
 
 class Preprocessing(NamedTuple):
@@ -45,19 +47,22 @@ class ImageEncoder:
     ) -> None:
         family = image_family(location)
         if family == "torchvision":
-            network = load_resnet(WEIGHTS.files(location)[0])
+            resnet = load_resnet(WEIGHTS.files(location)[0], device, dtype)
+            network: nn.Module = nn.Sequential(resnet, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+            self.dtype, self._input_dtype = resnet.dtype, torch.float32
             self._preprocessing = Preprocessing(
                 (resnet_size, resnet_size), Image.Resampling.BILINEAR, IMAGENET_MEAN, IMAGENET_STD
             )
-        elif family == "timm":
-            network, self._preprocessing = _load_timm(location, resnet_size)
         else:
-            folder = (config_path(location) or location).parent
-            network, self._preprocessing = _load_transformer(folder)
-        network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if device.type == "cpu" and dtype == torch.float32:
-            fuse_resnet_blocks(network)
-        self.network, self._device, self._dtype = network, device, dtype
+            load = _load_timm if family == "timm" else _load_transformer
+            network, self._preprocessing = load(location, resnet_size)
+            if any(isinstance(module, nn.BatchNorm2d) for module in network.modules()):
+                dtype = convolution_dtype(device, dtype)
+            network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.dtype = self._input_dtype = dtype
+        self.network, self._device, self.gpu_batch_size = network, device, 1
+        on_gpu = device.type == "cuda"
+        self._turn = threading.Semaphore(_THREADS_ON_A_CARD) if on_gpu else nullcontext()
         self._mean = 255 * torch.tensor(self._preprocessing.mean, device=device)
         self._std = 255 * torch.tensor(self._preprocessing.std, device=device)
         try:
@@ -71,7 +76,8 @@ class ImageEncoder:
     def __call__(self, root: Path, frames: Sequence[Frame]) -> list[NDArray[np.float32] | Fault]:
         """For each frame, its boxes' vectors [boxes, D], or why it could not be read."""
         crops, faults = cut_crops(root, frames, *self._preprocessing[:2])
-        vectors = iter(self._encode(crops) if crops else ())
+        with self._turn:
+            vectors = iter(self._encode(crops) if crops else ())
         return [
             fault or np.stack([next(vectors) for _ in frame.boxes])
             for frame, fault in zip(frames, faults, strict=True)
@@ -80,17 +86,15 @@ class ImageEncoder:
     @torch.inference_mode()
     def _encode(self, crops: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
         on_gpu, (width, height) = self._device.type == "cuda", self._preprocessing.size
-        size = _GPU_BATCH_SIZE if on_gpu else max(1, _CPU_BATCH_PIXELS // (width * height))
+        size = self.gpu_batch_size if on_gpu else max(1, _CPU_BATCH_PIXELS // (width * height))
         # On a GPU every batch is full, so that one set of kernels gives a crop one vector.
         padding = [crops[0]] * (-len(crops) % size if on_gpu else 0)
         pixels = torch.from_numpy(np.stack(crops + padding))
         if on_gpu:
             pixels = pixels.pin_memory().to(self._device, non_blocking=True)
-        vectors = [
-            # [N, H, W, 3] seen as [N, 3, H, W] is channels-last already.
-            self.network(((batch - self._mean) / self._std).to(self._dtype).permute(0, 3, 1, 2))
-            for batch in pixels.split(size)
-        ]
+        batches = ((batch - self._mean) / self._std for batch in pixels.split(size))
+        # [N, H, W, 3] seen as [N, 3, H, W] is channels-last already.
+        vectors = [self.network(one.to(self._input_dtype).permute(0, 3, 1, 2)) for one in batches]
         return torch.cat(vectors)[: len(crops)].float().cpu().numpy()
 
 
@@ -131,11 +135,12 @@ def _load_timm(location: Path, resnet_size: int) -> tuple[nn.Module, Preprocessi
     return model.eval(), Preprocessing(size, resample, stated["mean"], stated["std"])
 
 
-def _load_transformer(folder: Path) -> tuple[nn.Module, Preprocessing]:
+def _load_transformer(location: Path, _: int) -> tuple[nn.Module, Preprocessing]:
     from transformers import AutoModel  # slow to import, and a ResNet does without it
 
     from storyqa.features.encoders.pretrained import load_image_processor, load_pretrained
 
+    folder = (config_path(location) or location).parent
     processor = load_image_processor(folder, "encoders.image")
     model = load_pretrained(AutoModel, folder, "encoders.image")
     trial = processor(Image.new("RGB", (256, 256)), return_tensors="pt")

@@ -3,20 +3,11 @@
 The weights are also put into oneDNN's own layout once, where PyTorch would do it for every batch.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.models.resnet import ResNet
-
-
-def fuse_resnet_blocks(network: nn.Module) -> None:
-    """Any other network is left as it is."""
-    if isinstance(network, ResNet) and onednn_convolution_works():
-        for stage in (network.layer1, network.layer2, network.layer3, network.layer4):
-            for number, block in enumerate(stage):
-                stage[number] = _FusedBlock(block)
 
 
 @cache
@@ -27,7 +18,7 @@ def onednn_convolution_works() -> bool:
         layer = nn.Conv2d(8, 8, 3, padding=1)
         given = torch.randn(2, 8, 6, 6).contiguous(memory_format=torch.channels_last)
     try:
-        fused = _Convolution(layer)
+        fused = _Convolution(layer, torch.float32)
         found = fused.added_to(fused.then("none", given), fused.then("relu", given))
         expected = (layer(given) + layer(layer(given).relu())).relu()
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
@@ -36,15 +27,14 @@ def onednn_convolution_works() -> bool:
     return True
 
 
-class _FusedBlock(nn.Module):
+class FusedBlock(nn.Module):
     """From one of torchvision's blocks, whose batch norms have been folded away."""
 
-    def __init__(self, block: nn.Module) -> None:
+    def __init__(self, block: Any, dtype: torch.dtype) -> None:
         super().__init__()
         convolutions = [child for child in block.children() if isinstance(child, nn.Conv2d)]
-        *self._inner, self._last = map(_Convolution, convolutions)
-        shortcut = block.downsample
-        self._shortcut = _Convolution(shortcut[0]) if isinstance(shortcut, nn.Sequential) else None
+        *self._inner, self._last = (_Convolution(layer, dtype) for layer in convolutions)
+        self._shortcut = _Convolution(block.downsample[0], dtype) if block.downsample else None
 
     def forward(self, given: Tensor) -> Tensor:
         rows = given
@@ -55,23 +45,31 @@ class _FusedBlock(nn.Module):
 
 
 class _Convolution:
-    def __init__(self, layer: Any) -> None:
-        shape = layer.padding, layer.stride, layer.dilation, layer.groups
-        typical_input = [4, layer.in_channels, 14, 14]  # a hint; any size works
-        weight = torch.ops.mkldnn._reorder_convolution_weight(
-            layer.weight.detach(), *shape, typical_input
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        self._weight = layer.weight.detach().to(dtype)
+        # Rounding the biases would double the error, but `added_to` takes no other type.
+        self._bias, self._rounded_bias = layer.bias.detach(), layer.bias.detach().to(dtype)
+        self._geometry = layer.padding, layer.stride, layer.dilation, layer.groups
+        self._weight_for = lru_cache(maxsize=2)(self._laid_out_for)
+
+    def _laid_out_for(self, shape: torch.Size) -> Tensor:
+        """The best layout depends on the input's size."""
+        weight: Tensor = torch.ops.mkldnn._reorder_convolution_weight(
+            self._weight, *self._geometry, [1, *shape]
         )
-        self._arguments = weight, layer.bias, *shape
+        return weight
 
     def then(self, activation: str, rows: Tensor) -> Tensor:
+        weight = self._weight_for(rows.shape[1:])
         result: Tensor = torch.ops.mkldnn._convolution_pointwise(
-            rows, *self._arguments, activation, [], ""
+            rows, weight, self._bias, *self._geometry, activation, [], ""
         )
         return result
 
     def added_to(self, residual: Tensor, rows: Tensor) -> Tensor:
         """ReLU(residual + convolution), in the residual's own memory."""
+        weight = self._weight_for(rows.shape[1:])
         result: Tensor = torch.ops.mkldnn._convolution_pointwise_.binary(
-            residual, rows, *self._arguments, "add", 1.0, "relu", [], ""
+            residual, rows, weight, self._rounded_bias, *self._geometry, "add", 1.0, "relu", [], ""
         )
         return result

@@ -14,7 +14,7 @@ from storyqa.features.faults import UserError
 
 
 def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
-    with _quietly_loading(folder, setting):
+    with quietly_loading(folder, setting):
         # An fp16 checkpoint would otherwise stay fp16.
         model, report = auto_class.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
@@ -35,7 +35,7 @@ def load_tokenizer(folder: Path, setting: str) -> Any:
 
     if not TOKENIZER.files(folder):  # it would load all the same, with a vocabulary of five
         raise UserError(f"{folder} has no tokenizer. Set {setting} to a model that has one.")
-    with _quietly_loading(folder, setting):
+    with quietly_loading(folder, setting):
         # A literal "</s>" in a subtitle is text, not a special token.
         return AutoTokenizer.from_pretrained(
             folder, split_special_tokens=True, trust_remote_code=False
@@ -45,12 +45,12 @@ def load_tokenizer(folder: Path, setting: str) -> Any:
 def load_image_processor(folder: Path, setting: str) -> Any:
     from transformers import AutoImageProcessor  # slow to import, and text does without it
 
-    with _quietly_loading(folder, setting):
+    with quietly_loading(folder, setting):
         return AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
 
 @contextmanager
-def _quietly_loading(folder: Path, setting: str) -> Iterator[None]:
+def quietly_loading(folder: Path, setting: str) -> Iterator[None]:
     """The library lists every unused head as a warning; what matters is checked above."""
     verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -2,8 +2,10 @@
 
 import pickle
 import re
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -12,17 +14,50 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
+from storyqa.features.encoders.onednn import FusedBlock, onednn_convolution_works
+from storyqa.features.encoders.precision import convolution_dtype, cpu_has_bf16
 from storyqa.features.faults import UserError
 
+_EXACT_BLOCKS = 5  # rounding in these and the stem causes four fifths of a ResNet's error
 
-def load_resnet(path: Path) -> nn.Module:
-    """[N, 3, H, W] to the pooled vectors [N, D]."""
+
+class TunedResNet(nn.Module):
+    """[N, 3, H, W] to the last feature map, both in fp32. Its later blocks use `self.dtype`."""
+
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        device: torch.device,
+        dtype: torch.dtype,
+        exact_blocks: int = _EXACT_BLOCKS,
+    ) -> None:
+        super().__init__()
+        resnet = _build(weights).to(device, memory_format=torch.channels_last)
+        blocks = [*resnet.layer1, *resnet.layer2, *resnet.layer3, *resnet.layer4]
+        early, late = blocks[:exact_blocks], blocks[exact_blocks:]
+        if device.type == "cpu" and onednn_convolution_works():
+            self.dtype = dtype if dtype == torch.bfloat16 and cpu_has_bf16() else torch.float32
+            early = [FusedBlock(block, torch.float32) for block in early]
+            late = [FusedBlock(block, self.dtype) for block in late]
+        else:
+            self.dtype = convolution_dtype(device, dtype)
+            late = [block.to(self.dtype) for block in late]
+        self.early = nn.Sequential(resnet.conv1, resnet.maxpool, resnet.relu, *early)
+        self.late = nn.Sequential(*late)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        with torch.autocast(pixels.device.type, enabled=False):
+            features: Tensor = self.late(self.early(pixels).to(self.dtype))
+        return features.float()
+
+
+def load_resnet(path: Path, device: torch.device, dtype: torch.dtype) -> TunedResNet:
     try:
         if path.suffix == ".safetensors":
             weights = load_file(path)
         else:
             weights = torch.load(path, map_location="cpu", weights_only=True)
-        resnet = _build({key: value for key, value in weights.items() if not key.startswith("fc.")})
+        return TunedResNet(weights, device, dtype)
     except (
         SafetensorError,
         pickle.UnpicklingError,
@@ -35,11 +70,9 @@ def load_resnet(path: Path) -> nn.Module:
             f"({str(error).strip().partition(chr(10))[0]}). Save the model's state_dict(), "
             "or set encoders.image to a transformers model."
         ) from error
-    _fold_batch_norm(resnet)
-    return resnet
 
 
-def _build(weights: dict[str, Tensor]) -> nn.Module:
+def _build(weights: Mapping[str, Tensor]) -> Any:
     depths = [
         sum(bool(re.fullmatch(rf"layer{stage}\.\d+\.conv1\.weight", key)) for key in weights)
         for stage in range(1, 5)
@@ -49,8 +82,11 @@ def _build(weights: dict[str, Tensor]) -> nn.Module:
             Bottleneck if "layer1.0.conv3.weight" in weights else BasicBlock, depths
         )
     resnet.fc = nn.Identity()
-    resnet.load_state_dict(weights, assign=True)
-    return resnet.float().eval()
+    resnet.load_state_dict(
+        {k: v for k, v in weights.items() if not k.startswith("fc.")}, assign=True
+    )
+    _fold_batch_norm(resnet.float().eval())
+    return resnet
 
 
 def _fold_batch_norm(parent: nn.Module) -> None:

@@ -26,7 +26,7 @@ class SentenceEncoder:
         self._tokenizer = load_tokenizer(folder, "encoders.sentences")
         self.network = load_pretrained(AutoModel, folder, "encoders.sentences").to(device, dtype)
         self._takes_first = read_config(folder / "1_Pooling").get("pooling_mode_cls_token", False)
-        self._device = device
+        self._device, self.dtype = device, dtype
         if self.network.config.is_encoder_decoder or hasattr(self.network, "vision_model"):
             raise UserError(
                 f"The model in {folder} is no sentence encoder. Set encoders.sentences to one "
@@ -56,7 +56,7 @@ class CaptionEncoder:
         self._length = model.config.text_config.max_position_embeddings
         self._scale, self._device = float(model.logit_scale.detach().exp()), device
         model.vision_model = None
-        self.network = model.to(device, dtype)
+        self.network, self.dtype = model.to(device, dtype), dtype
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         # SigLIP was trained on lower case at one length, and pools the last place.

@@ -55,16 +55,20 @@ def default_boxes(settings: DataSettings) -> tuple[Box, ...]:
 class Scene:
     """One video, cut into shots of equal length, so that a question needs only its own."""
 
-    def __init__(self, name: str, frames: Iterable[Frame], lines: Iterable[Line]) -> None:
+    def __init__(
+        self, name: str, frames: Iterable[Frame], lines: Iterable[Line], sound: float = 0.0
+    ) -> None:
+        """The first `sound` seconds get shots even where they have no frame or line."""
         frames_of, lines_of = defaultdict(list), defaultdict(list)
         for frame in frames:
             frames_of[_number(frame.time)].append(frame)
         for line in sorted(set(lines)):
             for number in range(_number(line.start), _number(max(line.start, line.end)) + 1):
                 lines_of[number].append(line)
+        heard = range(math.ceil(sound / SHOT_SECONDS))
         self._shots = {
             n: Shot(f"{name}@{n:04d}", name, tuple(frames_of[n]), tuple(lines_of[n]))
-            for n in sorted(frames_of.keys() | lines_of.keys())
+            for n in sorted(frames_of.keys() | lines_of.keys() | set(heard))
         }
 
     @property
@@ -78,6 +82,12 @@ class Scene:
             for n, shot in self._shots.items()
             if start < (n + 1) * SHOT_SECONDS and n * SHOT_SECONDS < end
         )
+
+
+def shot_place(shot_id: str) -> tuple[str, Span]:
+    """The video and the times of one of a `Scene`'s shots."""
+    video, _, number = shot_id.rpartition("@")
+    return video, (int(number) * SHOT_SECONDS, (int(number) + 1) * SHOT_SECONDS)
 
 
 def _number(time: float) -> int:

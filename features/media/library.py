@@ -1,14 +1,18 @@
 """A folder of videos, with their subtitles and boxes. A video is opened when it is asked about."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
 from storyqa.features.faults import Fault, FaultError, read_once
 from storyqa.features.media import subtitles
-from storyqa.features.media.footage import Scene, sampled_frames, walk
+from storyqa.features.media.cast import read_cast
+from storyqa.features.media.footage import WHOLE_FRAME, Scene, sampled_frames, walk
 from storyqa.features.media.frames import is_video
 from storyqa.features.media.parsing import box_order, person_name, stated
 from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
@@ -77,11 +81,10 @@ class Library:
         self._sidecars, self._unmatched = match_sidecars(videos, readable)
         self._unreadable = [name for name in names if name.lower().endswith(_OTHER_SUBTITLES)]
         self._subtitles: dict[str, Path] = {}
-        self._boxes: dict[str, dict[float, set[Box]]] | None = None
-        self._has_labels = False
+        self._boxes: dict[str, dict[float, set[Box]]] = defaultdict(lambda: defaultdict(set))
+        self._has_labels = self._has_tracks = False
         self._scenes: dict[str, tuple[Scene, float] | Fault] = {}
         self._remedies: dict[str, str] = {}
-        dataset.boxes_from_detector = settings.detects
 
     def source(self, row: Row) -> str:
         """A whole path wins over a bare name, and the exact letter case over another."""
@@ -111,8 +114,6 @@ class Library:
 
     def use_boxes(self, path: Path, only: str = "") -> None:
         """With `only`, rows on any other video are passed over."""
-        self._boxes = defaultdict(lambda: defaultdict(set))
-        self._dataset.boxes_from_detector = False
         self._dataset.files |= {"video": path.name, "meta": path.name}
         rows = read_table(path, ("video", "time", *_CORNERS), self._dataset, _BOX_SPELLINGS)
         name_unread_columns(rows, _BOX_COLUMNS, self._dataset, "not read")
@@ -127,7 +128,16 @@ class Library:
                 source, time = only or self.source(row), row.seconds("time")
                 if time is None:
                     raise row.fault("the time is empty", "Give the second at which the box is seen")
-                self._boxes[source][time].add(_box(row))
+                box = _box(row)
+                self._boxes[source][time].add(box)
+
+    def use_cast(self, folder: Path) -> None:
+        """People are then looked for, even by a model that otherwise sees only whole frames."""
+        if self._settings.boxes == "frame":
+            self._dataset.notices.append(f"{folder.name} is not read, since data.boxes is frame.")
+            return
+        for name, paths in read_cast(folder, self._dataset.notices).items():
+            self._dataset.cast[name] = [os.path.relpath(path, self._root) for path in paths]
 
     def scene(self, source: str) -> tuple[Scene, float]:
         """With the second at which its picture ends."""
@@ -135,7 +145,7 @@ class Library:
 
     def finish(self) -> None:
         """Notes the streams that have no file at all, and the files that were not used."""
-        has_subtitles = self._sidecars or self._unmatched or self._unreadable
+        has_subtitles = self._sidecars or self._unmatched or self._unreadable or self._has_tracks
         self._dataset.absent = ["subtitles"] * (not has_subtitles) + ["meta"] * (
             not self._has_labels
         )
@@ -156,33 +166,45 @@ class Library:
             self._dataset.notices += [notice] * bool(names)
 
     def _read(self, source: str) -> tuple[Scene, float]:
-        frames: list[Frame] = []
-        end = length = float(MAX_SECONDS)
-        if not is_vector_file(source):
-            frames, facts = sampled_frames(self._root, source, self._settings, self._dataset)
-            frames, end, length = (
-                self._with_boxes(source, frames, facts.end),
-                facts.end,
-                facts.length,
-            )
-        scene = Scene(source, frames, self._lines(source, length))
+        if is_vector_file(source):
+            scene, end = Scene(source, [], self._lines(source, MAX_SECONDS)), float(MAX_SECONDS)
+        else:
+            sampled, facts = sampled_frames(self._root, source, self._settings, self._dataset)
+            frames, end = self._with_boxes(source, sampled, facts.end), facts.end
+            lines = self._lines(source, facts.length)
+            if not lines and facts.subtitle_tracks:
+                lines = self._embedded_lines(source)
+            is_spoken = not lines and facts.sound_tracks > 0
+            self._dataset.spoken += [source] * is_spoken
+            scene = Scene(source, frames, lines, facts.length * is_spoken)
         self._dataset.shots.update(scene.shots)
         return scene, end
 
     def _with_boxes(self, source: str, sampled: list[Frame], end: float) -> list[Frame]:
-        if self._boxes is None:
-            return sampled
+        if source not in self._boxes:
+            if not (self._settings.detects or self._dataset.cast):
+                return sampled
+            self._dataset.boxes_from_detector = True
+            return [replace(frame, boxes=WHOLE_FRAME) for frame in sampled]
         frames = [
             Frame(source, time, tuple(sorted(boxes, key=box_order)))
             for time, boxes in sorted(self._boxes[source].items())
         ]
-        if frames and frames[-1].time > end:
+        if frames[-1].time > end:
             problem = f"a box at {frames[-1].time:g} s is past the end of {source}, {end:.1f} s"
             raise FaultError(
                 self._dataset.files["video"], "", problem, "Give times in seconds, not frames"
             )
+        self._dataset.boxed.append(source)
         whole = sampled if self._settings.boxes == "given" else []
         return sorted(whole + frames, key=lambda frame: frame.time)
+
+    def _embedded_lines(self, source: str) -> list[Line]:
+        from storyqa.features.media.embedded import embedded_lines  # PyAV is slow to import
+
+        lines = embedded_lines(self._root, source, self._settings.language, self._dataset.notices)
+        self._has_tracks |= bool(lines)
+        return lines
 
     def _lines(self, source: str, length: float) -> Sequence[Line]:
         if source not in self._subtitles and (files := self._sidecars.get(source)):

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from storyqa.features.faults import FaultError
 from storyqa.features.files import fingerprint
 from storyqa.features.media.answers import answer_reader
-from storyqa.features.media.footage import Span
+from storyqa.features.media.cast import cast_folder
+from storyqa.features.media.footage import Span, walk
 from storyqa.features.media.library import (
     VIDEO_SPELLINGS,
     Library,
@@ -26,7 +27,7 @@ from storyqa.features.media.tables import TABLE_SUFFIXES, Row, name_unread_colum
 from storyqa.features.records import Dataset, Question, checked
 from storyqa.features.settings import DataSettings
 
-_SPELLINGS = {
+QUESTION_SPELLINGS = {
     "video": (*VIDEO_SPELLINGS, "q_uid"),
     "id": ("question_id", "qid", "uid"),
     "question": ("q", "question_text"),
@@ -53,7 +54,8 @@ def tables_named(root: Path, stem: str) -> list[Path]:
 
 
 def folder_files(root: Path, tables: Sequence[Path]) -> list[str]:
-    return relative(root, [*tables, *tables_named(root, "boxes")]) + media_files(root)
+    cast = [folder / name for name in walk(folder)] if (folder := cast_folder(root)) else []
+    return relative(root, [*tables, *tables_named(root, "boxes"), *cast]) + media_files(root)
 
 
 def read_folder(
@@ -64,9 +66,12 @@ def read_folder(
     with dataset.collecting_faults():
         if settings.boxes in ("auto", "given") and (boxes := tables_named(root, "boxes")):
             library.use_boxes(only_one(boxes))
+    with dataset.collecting_faults():
+        if cast := cast_folder(root):
+            library.use_cast(cast)
     for path in tables:
         with dataset.collecting_faults():
-            rows = read_table(path, ("video", "question"), dataset, _SPELLINGS)
+            rows = read_table(path, ("video", "question"), dataset, QUESTION_SPELLINGS)
             if complete:
                 rows = [row._replace(cells=row.cells | complete(path, row)) for row in rows]
             rows, count = [row for row in rows if not library.skips(row)], len(rows)
@@ -119,7 +124,7 @@ def _read_questions(rows: Sequence[Row], library: Library, dataset: Dataset) -> 
     options_read = {
         name for row in rows if not row("options") for name in option_columns(row).values()
     }
-    read = re.compile("|".join([*_SPELLINGS, column, "level", "split", *options_read]))
+    read = re.compile("|".join([*QUESTION_SPELLINGS, column, "level", "split", *options_read]))
     name_unread_columns(rows, read, dataset, "not read as input, and only copied to the results")
     further = [row.others(read) for row in rows]
     rows = [row._replace(cells=row.cells | {"answer": row(column)}) for row in rows]

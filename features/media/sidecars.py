@@ -45,8 +45,7 @@ def match_sidecars(
 def choose_sidecar(video: str, files: Sequence[Sidecar], language: str) -> str:
     """The one in `language`, or else the one whose name gives none."""
     wanted = _SEPARATOR.split(language.casefold()) if language else []
-    if wanted and not (code := language_code(wanted[0])):
-        raise UserError(f"data.language={language} is no language. Give one such as en or pt-BR.")
+    code = wanted_language(language)
     in_language = [file for file in files if wanted and file.language == code]
     untagged = [file for file in files if not file.language]
     names = ", ".join(PurePosixPath(file.path).name for file in files)
@@ -67,6 +66,13 @@ def choose_sidecar(video: str, files: Sequence[Sidecar], language: str) -> str:
     if others and rank(others[0]) == rank(best):
         raise FaultError(best.path, "", f"{others[0].path} has the same role", "Keep one")
     return best.path
+
+
+def wanted_language(language: str) -> str:
+    """The code that `data.language` means, without any region."""
+    if not (code := language and language_code(_SEPARATOR.split(language)[0])) and language:
+        raise UserError(f"data.language={language} is no language. Give one such as en or pt-BR.")
+    return code
 
 
 def language_code(word: str) -> str:

@@ -29,11 +29,16 @@ class VideoFacts(NamedTuple):
     end: float
     length: float  # with any sound that outlasts the picture
     is_corrected: bool  # it needs more than its first track, decoded and rotated
+    sound_tracks: int
+    subtitle_tracks: int
 
 
 def probe(root: Path, source: str) -> VideoFacts:
-    with _opened(root, source) as (container, stream):
-        origin, first = _origin(container, stream), next(_timed(container.decode(stream)), None)
+    with open_video(root, source) as (container, stream):
+        origin, first = (
+            clock_origin(container, stream),
+            next(_timed(container.decode(stream)), None),
+        )
         if first is None:
             raise FaultError(source, "", "it has no frame that can be decoded", _REMEDY)
         start = _seconds(stream, stream.start_time) - origin
@@ -41,6 +46,7 @@ def probe(root: Path, source: str) -> VideoFacts:
         end = start + _seconds(stream, stream.duration) if stream.duration else length - origin
         is_corrected = stream.index != container.streams.video[0].index or start > 0
         is_corrected |= bool(corrections(first, stream.sample_aspect_ratio))
+        tracks = len(container.streams.audio), len(container.streams.subtitles)
         has_index = container.format.name.startswith("mov")
     if not (has_index and end > 0):  # other headers may give the sound's length, or none
         found = _picture_end(root, source, (root / source).stat().st_ctime_ns) - origin
@@ -48,14 +54,14 @@ def probe(root: Path, source: str) -> VideoFacts:
     if not 0 < end <= MAX_SECONDS:
         problem = f"it lasts {end:,.0f} s, and must last between 0 and {MAX_SECONDS:,}"
         raise FaultError(source, "", problem, "Cut it into parts")
-    return VideoFacts(start, end, max(end, length), is_corrected)
+    return VideoFacts(start, end, max(end, length), is_corrected, *tracks)
 
 
 def sample_video(root: Path, source: str, times: Sequence[float]) -> Iterator[Image.Image]:
     """The frame on screen at each of the ascending `times`."""
     _picture_end(root, source, (root / source).stat().st_ctime_ns)
-    with _opened(root, source) as (container, stream):
-        origin = _origin(container, stream)
+    with open_video(root, source) as (container, stream):
+        origin = clock_origin(container, stream)
         frames: Iterator[Any] = iter(())
         shown = coming = None
         for time in (origin + time + _ROUNDING_SECONDS for time in times):
@@ -90,7 +96,7 @@ def _picture_end(root: Path, source: str, changed: int) -> float:
 
     Nothing is decoded here. `changed` keys the cache.
     """
-    with _opened(root, source) as (container, stream):
+    with open_video(root, source) as (container, stream):
         promised = (container.duration or 0) / av.time_base
         if container.format.name == "avi":  # FFmpeg scales its duration to the size that is left
             promised = _seconds(stream, stream.frames)
@@ -119,7 +125,7 @@ def _picture_end(root: Path, source: str, changed: int) -> float:
     return picture_end
 
 
-def _origin(container: Any, stream: Any) -> float:
+def clock_origin(container: Any, stream: Any) -> float:
     """A player's clock starts with the first stream to start."""
     picture = _seconds(stream, stream.start_time)
     anything = picture if container.start_time is None else container.start_time / av.time_base
@@ -138,7 +144,7 @@ def _containers() -> str:
 
 
 @contextmanager
-def _opened(root: Path, source: str) -> Iterator[tuple[Any, Any]]:
+def open_video(root: Path, source: str) -> Iterator[tuple[Any, Any]]:
     try:
         path = str((root / source).absolute())
         options = {"format_whitelist": _containers(), "protocol_whitelist": "file"}

@@ -3,8 +3,10 @@
 from msgspec import Struct
 
 from storyqa.features.records import Rect
-from storyqa.model.scorer import Evidence
+from storyqa.model.example import Evidence
 from storyqa.pipeline.runtime.tables import clock
+
+_LEAST_SHOWN = 0.005  # a line with less would be listed at 0%
 
 
 class Moment(Struct):
@@ -43,7 +45,9 @@ class Answer(Struct):
         ]
         if self.moments:
             lines.append("\nWhat it went by, with the share of its attention:")
-        for moment in self.moments:
+        for moment in (
+            one for one in self.moments if one.attention >= _LEAST_SHOWN or not one.text
+        ):
             place = f" at {tuple(map(round, moment.rect))}" if moment.rect else ""
             shown = moment.text or f"{moment.character or 'the whole frame'}{place}"
             lines.append(

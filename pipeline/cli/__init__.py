@@ -60,6 +60,7 @@ for command in (
     studies.compare,
     studies.report,
     answering.ask,
+    answering.save,
     answering.export,
     housekeeping.runs,
     housekeeping.sets,

@@ -1,42 +1,116 @@
 """The commands that put a model to use."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from storyqa.pipeline.cli.common import Common, common_options, run_option
 
+if TYPE_CHECKING:
+    from storyqa.pipeline.ask import Answerer
+
+_PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+_cast_option = click.option(
+    "--cast", type=_PATH, help="Default: the folder `cast` beside the video."
+)
+_cache_option = click.option("--cache", type=_PATH, help="Default: ~/.cache/storyqa.")
 
 
 @click.command()
 @common_options
-@click.argument("video", type=_FILE)
-@click.option("--question", required=True)
-@click.option("--option", "options", multiple=True, required=True, help="Give two or more.")
+@click.argument("video", type=click.Path(exists=True, path_type=Path), required=False)
+@click.option("--question", help="One question, with its options.")
+@click.option("--option", "options", multiple=True, help="Give two or more.")
+@click.option("--start", metavar="TIME", help="Such as 75.5 or 1:15.5.")
+@click.option("--end", metavar="TIME")
+@click.option("--questions", "table", type=_FILE, help="A table of them. VIDEO may be a folder.")
+@click.option("--output", type=_PATH, help="A .csv, .xlsx or .jsonl file for the table's answers.")
+@click.option("--report", type=_PATH, help="An HTML file for the answers and their evidence.")
 @click.option("--subtitles", type=_FILE, help="SRT or WebVTT. Default: those beside the video.")
 @click.option("--boxes", type=_FILE, help="A table of boxes, in place of the detector.")
-@click.option("--start", type=float, help="In seconds.")
-@click.option("--end", type=float, help="In seconds.")
+@_cast_option
 @click.option(
     "--run", help="A run's name, or a folder. Default: `default`, or else the ready model."
 )
-@click.option("--cache", type=click.Path(path_type=Path), help="Default: ~/.cache/storyqa.")
-def ask(common: Common, run: str | None, cache: Path | None, **request: Any) -> None:
-    """Answer one question on a video."""
+@_cache_option
+def ask(
+    common: Common,
+    video: Path | None,
+    question: str | None,
+    options: tuple[str, ...],
+    start: str | None,
+    end: str | None,
+    table: Path | None,
+    output: Path | None,
+    run: str | None,
+    cache: Path | None,
+    **files: Path | None,
+) -> None:
+    """Answer a question on a video, or a table of questions.
+
+    \b
+    Examples:
+      storyqa ask film.mp4 --question "Where is the key?" --option "in a box" --option "on a hook"
+      storyqa ask films --questions questions.xlsx --output answers.xlsx --report answers.html
+    """
+    from storyqa.pipeline.asking.table import checked_output
+
+    if table is None:
+        if video is None or question is None or not options or output:
+            raise click.UsageError(
+                "Give VIDEO, --question and each --option. Or give --questions, and any --output."
+            )
+        answerer = _answerer(common, run, cache)
+        answer = answerer.ask(video, question, options, start=start, end=end, **files)
+        common.show(answer, str(answer))
+        return
+    if question or options or start or end:
+        raise click.UsageError("With --questions, the table gives the options and the times.")
+    output = output and checked_output(output)
+    answered = _answerer(common, run, cache).ask_table(table, video, **files)
+    if output:
+        answered.write(output)
+    common.show(answered, f"Answers: {output}" if output else str(answered))
+
+
+@click.command()
+@common_options
+@click.argument("folder", type=_PATH)
+@click.option("--video", type=_FILE, help="Of this video, and not of the work folder's dataset.")
+@_cast_option
+@_cache_option
+def save(
+    common: Common, folder: Path, video: Path | None, cast: Path | None, cache: Path | None
+) -> None:
+    """Write transcripts as .srt and detections as boxes.csv, to be corrected.
+
+    \b
+    Examples:
+      storyqa save drafts --video film.mp4
+      storyqa save drafts --work work
+    """
+    from storyqa.pipeline.asking.saving import save_annotations
+    from storyqa.pipeline.stages.status import require_fresh
+
+    if video:
+        files = _answerer(common, None, cache).save(video, folder, cast=cast)
+    else:
+        require_fresh(plan := common.plan(None).switch_off_absent_streams())
+        files = save_annotations(plan, folder)
+    lines = [*map(str, files), "Correct them, and put them beside the videos."]
+    lines += ["They cover the times that the questions are about."] * (not video)
+    common.show({"saved": list(map(str, files))}, "\n".join(lines))
+
+
+def _answerer(common: Common, run: str | None, cache: Path | None) -> "Answerer":
     from storyqa.pipeline.ask import Answerer
     from storyqa.pipeline.store.runs import Run
 
-    answerer = Answerer(
-        Run.named(common.work, run).path if run else None,
-        cache,
-        work=common.work_path,
-        configs=common.configs,
-        sets=common.sets,
-    )
-    answer = answerer.ask(**request)
-    common.show(answer, str(answer))
+    folder = Run.named(common.work, run).path if run else None
+    return Answerer(folder, cache, work=common.work_path, configs=common.configs, sets=common.sets)
 
 
 @click.command()

@@ -94,16 +94,21 @@ def compare(
 @split_option("val")
 @click.option("--controls/--no-controls", default=True, help="Each takes one more evaluation.")
 @click.option("--no-data", is_flag=True, help="Leave out the dataset's text and pictures.")
-def report(common: Common, run: str, split: str, controls: bool, no_data: bool) -> None:
+@click.option("--against", metavar="RUN", help="Set this run beside it, question by question.")
+def report(
+    common: Common, run: str, split: str, controls: bool, no_data: bool, against: str | None
+) -> None:
     """Write a run's report, as one HTML file."""
-    evaluation = common.evaluator().open(run, split)
+    evaluator = common.evaluator()
+    evaluation = evaluator.open(run, split)
+    other = evaluator.open(against, split) if against else None
 
     from storyqa.pipeline.report.content import gather
     from storyqa.pipeline.report.page import write_page
     from storyqa.pipeline.runtime.world import init_world
 
     with init_world(evaluation.settings.runtime) as world:
-        content = gather(evaluation, world, controls, not no_data)
+        content = gather(evaluation, other, world, controls, not no_data)
     if world.is_main:
         page = evaluation.folder.with_name(evaluation.run.report.name)
         with evaluation.filing():

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.features.boxes import BoxNotes, stored_vectors
+from storyqa.features.boxes import BoxNotes, BoxRow, stored_vectors
 from storyqa.features.meta import without_repeats
-from storyqa.features.records import Line, Question
+from storyqa.features.records import Line, Question, Rect
 from storyqa.features.shards import Shard
 from storyqa.features.tokens import ShotText, spoken
 from storyqa.features.tracks import track_names
@@ -29,12 +29,24 @@ def with_video(example: Example, question: Question, shard: Shard, keys: Sequenc
         return example
     kept.sort(key=lambda index: rows[index].time)
     rows, joined = [rows[index] for index in kept], np.concatenate(vectors)
-    boxes = [
+    is_whole = kept == list(range(len(joined)))
+    return replace(example, boxes=_segments(rows), vectors=joined if is_whole else joined[kept])
+
+
+def with_names(example: Example, names: Mapping[tuple[float, Rect | None], str]) -> Example:
+    """Gives names to the boxes at these times and places."""
+    rows = [
+        BoxRow(row.time, names.get((row.time, row.rect), row.name), row.source, row.rect)
+        for row in (box.origin for box in example.boxes)
+    ]
+    return replace(example, boxes=_segments(rows))
+
+
+def _segments(rows: Sequence[BoxRow]) -> list[Segment]:
+    return [
         Segment(start=row.time, end=row.time, character=name, origin=row)
         for row, name in zip(rows, track_names(rows), strict=True)
     ]
-    is_whole = kept == list(range(len(joined)))
-    return replace(example, boxes=boxes, vectors=joined if is_whole else joined[kept])
 
 
 def clip_text(

@@ -107,6 +107,11 @@ def load_batches(
         yield [one.to(world.device, non_blocking=True) for one in batches]
 
 
+def memory_remedy(training: bool) -> str:
+    usual = (_TRAINING_TOKENS if training else _SCORING_TOKENS)["cuda"]
+    return f"runtime.pass_tokens (by default {usual}; the results stay the same)"
+
+
 def _unchanged(batches: Any) -> Any:
     return batches
 

@@ -13,13 +13,16 @@ from storyqa.model.settings import StreamSettings
 from storyqa.pipeline.data.splits import Item, Items, Split
 from storyqa.pipeline.evaluation.metrics import Scores, tally
 
+SWAPPED, SHUFFLED = "another clip's {}", "shuffled time"
+REFERENCES = LONGEST, CHANCE = "longest answer", "chance"  # no model is involved in these
+
 
 def altered_splits(split: Split, streams: StreamSettings) -> dict[str, Items]:
     used = [stream for stream in STREAMS if getattr(streams, stream)]
     altered: dict[str, Items] = {}
     if donors := _donors([split.question(number) for number in range(len(split))]):
-        altered = {f"another clip's {stream}": _Swapped(split, stream, donors) for stream in used}
-    return altered | ({"shuffled time": _Shuffled(split)} if used else {})
+        altered = {SWAPPED.format(stream): _Swapped(split, stream, donors) for stream in used}
+    return altered | ({SHUFFLED: _Shuffled(split)} if used else {})
 
 
 def reference_scores(split: Split) -> dict[str, Scores]:
@@ -38,8 +41,8 @@ def reference_scores(split: Split) -> dict[str, Scores]:
         return [index for index, length in enumerate(lengths) if length == max(lengths)]
 
     return {
-        "longest answer": expected(longest),
-        "chance": expected(lambda q: range(len(q.options))),
+        LONGEST: expected(longest),
+        CHANCE: expected(lambda q: range(len(q.options))),
     }
 
 

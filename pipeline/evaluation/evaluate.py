@@ -78,7 +78,7 @@ class Evaluation:
         found = world.all_gather(self._stored_controls(predictions))[0]
         if controls and not found and score(predictions):
             found = self._controls(world)
-        precision = precision_name(self.settings.runtime, world.device, training=False)
+        precision = precision_name(self.settings.runtime, world.device, lowered=False)
         results = self._results(predictions, found, precision, self._source_digest)
         if world.is_main:
             with self.filing():
@@ -171,6 +171,7 @@ class Evaluation:
 
     def _notes_on_data(self, lacking: list[str]) -> list[str]:
         notes, size = list(self.plan.about.notes), self.plan.summary.split_sizes()[self.split.name]
+        notes += self.plan.stage_notes()
         if self._is_elsewhere:
             notes.insert(0, f"Scored on the dataset {self.plan.source.root.name}.")
         if len(self.split) < size:

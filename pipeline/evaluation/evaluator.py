@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.settings import DataSettings
-from storyqa.pipeline.config import Settings, SubsetSettings, changed, differences
+from storyqa.pipeline.config import INPUT_MAKERS, Settings, SubsetSettings, changed, differences
 from storyqa.pipeline.evaluation.evaluate import Evaluation
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.models.registry import builder_for
@@ -23,7 +23,7 @@ from storyqa.pipeline.store.sets import unusual
 from storyqa.pipeline.store.workdir import WorkFolder
 
 # These choose the questions and their input. All others are the checkpoint's.
-_MAY_CHANGE = ("data.", "subset.", "encoders.imported")
+_MAY_CHANGE = ("data.", "subset.", "encoders.imported", *INPUT_MAKERS)
 
 
 def scoring_settings(

@@ -6,9 +6,8 @@ from msgspec import Struct
 
 from storyqa.features.faults import UserError
 from storyqa.features.files import file_size
-from storyqa.pipeline.config import Settings
 from storyqa.pipeline.evaluation.evaluator import Evaluator
-from storyqa.pipeline.layers import presets_in
+from storyqa.pipeline.report.naming import model_name
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run
@@ -28,7 +27,7 @@ def list_run(evaluator: Evaluator, name: str) -> Listed:
     run = Run(evaluator.work.run(name))
     listed = Listed(name, "", "damaged", None, 0, file_size(run.files()))
     with suppress(UserError):
-        listed.model, listed.state = _model(run.record().settings), _state(run)
+        listed.model, listed.state = model_name(run.record().settings), _state(run)
         evaluation = evaluator.as_last_scored(name, "val", builds=False)
         if results := evaluation.stored():
             listed.difficulty_average = results.metrics.difficulty_average
@@ -46,11 +45,6 @@ def runs_table(runs: list[Listed]) -> str:
         rows.append([one.run, one.model, one.state, *figures, tables.megabytes(one.bytes)])
     note = "Validation is the difficulty average. It is blank unless it is of today's data."
     return tables.terminal(rows, [note])
-
-
-def _model(settings: Settings) -> str:
-    usual = "paper" if settings.model.kind == Settings().model.kind else settings.model.kind
-    return "+".join(presets_in(settings)) or usual + " (part story)" * settings.story.grounded
 
 
 def _state(run: Run) -> str:

@@ -10,9 +10,10 @@ from torch import Tensor
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.records import Question
-from storyqa.model.scorer import Evidence, Scorer
+from storyqa.model.example import Evidence
+from storyqa.model.scorer import Scorer
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import load_batches
+from storyqa.pipeline.data.loader import load_batches, memory_remedy
 from storyqa.pipeline.data.splits import Items
 from storyqa.pipeline.evaluation.metrics import Prediction
 from storyqa.pipeline.runtime import hardware
@@ -36,7 +37,7 @@ def score_questions(
     model.eval()
     own = range(world.rank, len(items), world.size)
     groups = [own[start : start + _GROUP] for start in range(0, len(own), _GROUP)]
-    dtype = hardware.precision(settings.runtime, world.device, training=False)
+    dtype = hardware.precision(settings.runtime, world.device, lowered=False)
     pending: list[tuple[list[Question], Tensor]] = []  # read at the end, so a GPU never waits
     evidence: list[list[Evidence]] = []
     with (
@@ -45,6 +46,7 @@ def score_questions(
         ) as stream,
         progress_bar(label, len(own), "question", leave=False, disable=not world.is_main) as bar,
         hardware.mixed_precision(world.device, dtype),
+        hardware.explaining_memory(memory_remedy(training=False)),
     ):
         for one in (one for batches in stream for one in batches):
             if explain:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from storyqa.features.encoders.hub import WEIGHTS, find_offline
+from storyqa.features.encoders.hub import WEIGHTS, Part, find_offline
 from storyqa.model.example import Example
 from storyqa.model.selection import select, token_count
 from storyqa.model.settings import StorySettings
@@ -22,6 +22,11 @@ class Builder:
     """Only `build` must be written. It may be called with no pretrained weights at hand."""
 
     answers_untrained = False  # if so, `eval` needs no run, and training starts by validating
+    searches = False  # if so, it looks through a whole clip, whatever the limits
+
+    def downloads(self, settings: Settings) -> list[tuple[str, Part]]:
+        """The pretrained parts that `build` needs, by name."""
+        return []
 
     def build(self, config: ModelConfig) -> "Scorer":
         raise NotImplementedError

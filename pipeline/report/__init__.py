@@ -1,1 +1,1 @@
-"""The HTML report of one run."""
+"""The HTML pages: a run's report, and the answers of `ask`."""

@@ -1,90 +1,125 @@
-// The browser of questions. Only one page of cards is built at a time, however many there are.
+// The browser of questions. The address holds the whole view, and the page follows the address.
+// Only one page of cards is built at a time, however many there are.
 
 const PAGE = 25;
-const ORDERS = {
-  mistakes: (a, b) => (b.outcome === "wrong") - (a.outcome === "wrong") || b.confidence - a.confidence,
-  unsure: (a, b) => a.confidence - b.confidence,
-  id: () => 0,
-};
-const clock = (seconds) => `${Math.floor(seconds / 60)}:${(seconds % 60).toFixed(1).padStart(4, "0")}`;
-const scriptText = (content.scripts ?? []).map((lines) => lines.map(([, text]) => text).join("\n").toLowerCase());
+const FILTERS = ["search", "level", "outcome", "character", "order"];
+
+const outcomeOf = (answer, prediction) => (answer === null ? "" : answer === prediction ? "right" : "wrong");
 const questions = content.questions.map((question) => ({
   ...question,
   confidence: question.probabilities[question.prediction],
-  outcome: question.answer === null ? "" : question.answer === question.prediction ? "right" : "wrong",
-  searched: [question.id, question.clip, question.text, ...question.options].join("\n").toLowerCase(),
+  outcome: outcomeOf(question.answer, question.prediction),
+  searched: [question.text, ...question.options, ...question.evidence.map(({ text }) => text)].join("\n").toLowerCase(),
 }));
-let matching = [];
+const scriptText = content.scripts.map((lines) => lines.map(([, , text]) => text).join("\n").toLowerCase());
+const hasLabels = questions.some((question) => question.outcome);
+const differs = (question) => question.prediction !== question.other.prediction;
 
-const bar = (label, share, kind = "") =>
-  html("div", { class: `bar ${kind}`, style: `--share: ${percent(share)}%` },
-    html("span", {}, label), html("span", {}, `${percent(share)}%`));
+// Each is its name in the menu, and a comparison or a test. The first order is the usual one.
+const ORDERS = new Map(Object.entries({
+  ...(hasLabels && {
+    mistakes: ["Confident mistakes first", (a, b) => (b.outcome === "wrong") - (a.outcome === "wrong") || b.confidence - a.confidence],
+  }),
+  given: ["In the given order", () => 0],
+  unsure: ["Least sure first", (a, b) => a.confidence - b.confidence],
+}));
+const OUTCOMES = new Map(Object.entries({
+  ...(hasLabels && {
+    right: ["Right", (question) => question.outcome === "right"],
+    wrong: ["Wrong", (question) => question.outcome === "wrong"],
+  }),
+  ...(content.other && { differ: ["The two runs differ", differs] }),
+  ...(content.other && hasLabels && {
+    won: [`Only ${content.title} is right`, (question) => differs(question) && question.outcome === "right"],
+    lost: [`Only ${content.other} is right`, (question) => differs(question) && question.other.prediction === question.answer],
+  }),
+}));
+const [USUAL_ORDER] = ORDERS.keys();
 
-function option(question, text, number) {
-  const [isAnswer, isChosen] = [number === question.answer, number === question.prediction];
-  const mark = isAnswer ? "✓ " : isChosen ? (question.outcome ? "✗ " : "→ ") : "";
-  return bar(mark + text, question.probabilities[number], isAnswer ? "right" : isChosen ? question.outcome : "");
+const address = () => new URLSearchParams(location.hash.slice(1));
+let [matching, hits] = [[], null];
+
+// Every word must occur somewhere on the card. An id or a clip matches only if it is typed whole.
+function matches(question, typed, words) {
+  if ([question.id, question.clip].some((name) => name.toLowerCase() === typed)) return true;
+  return words.every((word) => question.searched.includes(word) || scriptText[question.script].includes(word));
 }
 
-function frame({ picture, rect: [left, top, right, bottom], time, text, weight }) {
-  const inset = [top, 1 - right, 1 - bottom, left].map((share) => `${percent(share, 2)}%`).join(" ");
-  return html("figure", {},
-    html("div", { class: "picture" },
-      html("img", { src: `data:image/jpeg;base64,${content.pictures[picture]}`, alt: `The frame at ${clock(time)}` }),
-      html("div", { class: "box", style: `inset: ${inset}` })),
-    html("figcaption", {}, `${clock(time)} ${text} · attention ${percent(weight, 0)}%`));
+function showUpTo(count) {
+  const list = byId("questions");
+  list.append(...matching.slice(list.childElementCount, count).map((question) => card(question, hits)));
+  byId("more").hidden = count >= matching.length;
 }
 
-function card(question) {
-  const script = content.scripts[question.script];
-  const [pictured, listed] = [true, false].map((wanted) => question.evidence.filter((one) => "picture" in one === wanted));
-  return html("article", {},
-    html("div", {},
-      note(`${question.level} · ${question.clip} · ${question.id}`),
-      html("h3", {}, question.text),
-      question.options.map((text, number) => option(question, text, number))),
-    html("div", {},
-      html("div", { class: "frames" }, pictured.map(frame)),
-      listed.map((one) => bar(`${clock(one.time)} ${one.stream === "video" ? "box " : ""}${one.text}`, one.weight)),
-      script.length
-        ? html("details", {}, html("summary", {}, `Subtitles (${script.length})`),
-          script.map(([time, text]) => html("p", {}, `${clock(time)} ${text}`)))
-        : null));
-}
-
-function showMore() {
-  const shown = byId("questions").childElementCount;
-  byId("questions").append(...matching.slice(shown, shown + PAGE).map(card));
-  byId("more").hidden = shown + PAGE >= matching.length;
-}
-
-function filter() {
-  const [search, level, outcome, character, order] =
-    ["search", "level", "outcome", "character", "order"].map((id) => byId(id).value);
-  const wanted = search.trim().toLowerCase();
-  const inScript = scriptText.map((text) => text.includes(wanted));
+function follow() {
+  const view = address();
+  for (const id of FILTERS) {
+    const control = byId(id);
+    if (control.value !== view.get(id)) control.value = view.get(id) ?? "";
+    if (control.selectedIndex < 0) control.selectedIndex = 0;
+  }
+  const [search, level, outcome, character, order] = FILTERS.map((id) => byId(id).value);
+  const typed = search.trim().toLowerCase();
+  const words = typed.split(/\s+/).filter(Boolean).sort((a, b) => b.length - a.length);
+  hits = typed ? new RegExp(`(${words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|")})`, "i") : null;
   matching = questions
     .filter((question) =>
+      (!view.has("question") || question.id === view.get("question")) &&
       (!level || question.level === level) &&
-      (!outcome || question.outcome === outcome) &&
+      (!outcome || OUTCOMES.get(outcome)[1](question)) &&
       (!character || question.characters.includes(character)) &&
-      (inScript[question.script] || question.searched.includes(wanted)))
-    .sort(ORDERS[order]);
-  byId("matches").textContent = `${matching.length} of ${questions.length} questions.` + (
-    questions.some((question) => question.evidence.length)
-      ? ` Weights are ${content.weighing}, as shares of each stream. They are not the effect of removal.`
-      : " This model has no attention to show.");
+      matches(question, typed, words))
+    .sort(ORDERS.get(order)[1]);
+  byId("matches").textContent = `${matching.length.toLocaleString("en")} of ${counted(questions.length, "question")}.` +
+    (content.other ? ` The two runs differ on ${matching.filter(differs).length.toLocaleString("en")} of these.` : "");
+  byId("clear").disabled = !view.size;
   byId("questions").replaceChildren();
-  showMore();
+  showUpTo(Number(view.get("shown")) || PAGE);
 }
 
-for (const [id, values] of Object.entries({
-  level: questions.map((question) => question.level),
-  character: questions.flatMap((question) => question.characters),
+// Typing changes the last step of the history, so that Back does not go letter by letter.
+function go(view, isNewStep) {
+  history[isNewStep ? "pushState" : "replaceState"](null, "", `#${view}`);
+}
+
+byId("filters").addEventListener("input", ({ target }) => {
+  const chosen = FILTERS.map((id) => [id, byId(id).value]).filter(([id, value]) => value && !(id === "order" && value === USUAL_ORDER));
+  go(new URLSearchParams(chosen), target.id !== "search" || !address().has("search"));
+  follow();
+});
+byId("clear").addEventListener("click", () => {
+  go("", true);
+  follow();
+  byId("search").focus();
+});
+byId("more").addEventListener("click", () => {
+  const [view, shown] = [address(), byId("questions").childElementCount];
+  view.set("shown", shown + PAGE);
+  go(view, false);
+  showUpTo(shown + PAGE);
+  byId("questions").children[shown].focus();
+});
+
+const named = (values) => [...new Set(values)].filter(Boolean).sort().map((value) => [value, [value]]);
+for (const [id, choices] of Object.entries({
+  level: named(questions.map((question) => question.level)),
+  character: named(questions.flatMap((question) => question.characters)),
+  outcome: [...OUTCOMES],
+  order: [...ORDERS],
 })) {
-  for (const value of [...new Set(values)].sort()) byId(id).append(html("option", { value }, value));
+  for (const [value, [label]] of choices) byId(id).append(html("option", { value }, label));
+  byId(id).hidden = !choices.length;
 }
 byId("browser").hidden = !questions.length;
-byId("filters").addEventListener("input", filter);
-byId("more").addEventListener("click", showMore);
-filter();
+byId("filters").hidden = byId("matches").hidden = questions.length < 2;
+byId("weighing").textContent = questions.some((question) => question.evidence.length)
+  ? `A weight is ${content.weighing}, as a share of its stream's total. It is not the effect of removing that moment.`
+  : "This model cannot show what it went by.";
+
+function arrive() {
+  follow();
+  if (address().size) byId("browser").scrollIntoView();
+}
+addEventListener("hashchange", arrive);
+addEventListener("pageshow", follow);
+arrive();

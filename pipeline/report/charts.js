@@ -1,69 +1,73 @@
-// The four charts, and the table of controls.
+// The charts of training and of calibration.
 
-const WIDTH = 280;
+const [WIDTH, HEIGHT] = [340, 190];
+const [LEFT, RIGHT, TOP, BOTTOM] = [46, WIDTH - 30, 26, HEIGHT - 34];
 
-function plot(series, { xMost, yMost, xLabel, yText, xText = String }) {
-  const [left, right, top, bottom] = [36, WIDTH - 14, 20, 150];
-  const x = (value) => left + ((right - left) * value) / (xMost || 1);
-  const y = (value) => bottom - ((bottom - top) * value) / (yMost || 1);
-  const chart = svg("svg", { viewBox: `0 0 ${WIDTH} 182`, role: "img" });
-  for (const share of [0, 0.5, 1]) {
-    const [across, up] = [share * xMost, share * yMost];
+// The least round number that is at least `value`, and that has round quarters.
+function roundUp(value) {
+  const unit = 10 ** Math.floor(Math.log10(value || 1));
+  return unit * [1, 2, 4, 6, 8, 10].find((factor) => factor * unit >= value);
+}
+
+// An axis is {title, most}. A point is {x, y}, with a `radius` and a `label` if it is to be marked.
+function plot(across, up, series) {
+  const x = (value) => LEFT + ((RIGHT - LEFT) * value) / (across.most || 1);
+  const y = (value) => BOTTOM - ((BOTTOM - TOP) * value) / (up.most || 1);
+  const tick = (value) => Number(value.toPrecision(6)).toLocaleString("en");
+  const chart = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${up.title}, by ${across.title}` });
+  for (const share of [0, 0.25, 0.5, 0.75, 1]) {
+    const [right, high] = [Math.round(share * across.most), share * up.most];
     chart.append(
-      svg("line", { class: "grid", x1: left, x2: right, y1: y(up), y2: y(up) }),
-      svg("text", { x: left - 5, y: y(up) + 4, "text-anchor": "end" }, yText(up)),
-      svg("text", { x: x(across), y: bottom + 15, "text-anchor": "middle" }, xText(across)),
+      svg("line", { class: "grid", x1: LEFT, x2: RIGHT, y1: y(high), y2: y(high) }),
+      svg("text", { x: LEFT - 5, y: y(high) + 4, "text-anchor": "end" }, tick(high)),
+      svg("text", { x: x(right), y: BOTTOM + 15, "text-anchor": "middle" }, tick(right)),
     );
   }
-  chart.append(svg("text", { x: (left + right) / 2, y: 180, "text-anchor": "middle" }, xLabel));
-  series.forEach(({ name, points, dots }, number) => {
-    const group = svg("g", { class: number ? "second" : "first" });
-    group.append(
-      svg("polyline", { points: points.map(([a, b]) => `${x(a)},${y(b)}`).join(" ") }),
-      svg("text", { class: "legend", x: left + 110 * number, y: 10 }, name),
-    );
-    for (const [a, b, hint] of dots || points.length === 1 ? points : []) {
-      group.append(svg("circle", { cx: x(a), cy: y(b), r: 3 }, svg("title", {}, hint ?? yText(b))));
+  chart.append(
+    svg("text", { class: "axis", x: (LEFT + RIGHT) / 2, y: HEIGHT - 3 }, across.title),
+    svg("text", { class: "axis", transform: `translate(10 ${(TOP + BOTTOM) / 2}) rotate(-90)` }, up.title),
+  );
+  series.forEach(({ name, points, joined = true }, number) => {
+    const group = svg("g", { class: number ? "second" : "first" },
+      svg("text", { class: "legend", x: LEFT + 130 * number, y: 9 }, name));
+    if (joined) group.append(svg("polyline", { points: points.map((point) => `${x(point.x)},${y(point.y)}`).join(" ") }));
+    for (const point of points.filter(({ radius }) => radius)) {
+      group.append(
+        svg("circle", { cx: x(point.x), cy: y(point.y), r: point.radius }),
+        svg("text", { class: "legend", x: x(point.x) + point.radius + 2, y: y(point.y) + 4 }, point.label ?? ""),
+      );
     }
-    chart.prepend(group);
+    chart.append(group);
   });
   return chart;
 }
 
-function drawAccuracy() {
-  if (!content.accuracy.length) return [note("This split has no labels, so there is nothing to score.")];
-  const x = (share) => 96 + 140 * share;
-  const row = Math.max(17, 150 / content.accuracy.length);
-  const bottom = row * content.accuracy.length;
-  const chart = svg("svg", { viewBox: `0 0 ${WIDTH} ${bottom + 16}`, role: "img" });
-  for (const share of [0, 0.5, 1]) {
-    chart.append(
-      svg("line", { class: "grid", x1: x(share), x2: x(share), y1: 0, y2: bottom }),
-      svg("text", { x: x(share), y: bottom + 13, "text-anchor": "middle" }, percent(share, 0)),
-    );
-  }
-  content.accuracy.forEach(([name, [estimate, low, high]], number) => {
-    const y = row * (number + 0.5);
-    chart.append(svg("g", { class: "first" },
-      svg("title", {}, `${name}: ${percent(low)} to ${percent(high)}`),
-      svg("text", { x: 0, y: y + 4 }, name.length > 16 ? `${name.slice(0, 15)}…` : name),
-      svg("line", { class: "whisker", x1: x(low), x2: x(high), y1: y, y2: y }),
-      svg("circle", { cx: x(estimate), cy: y, r: 4 }),
-      svg("text", { x: WIDTH, y: y + 4, "text-anchor": "end" }, percent(estimate)),
-    ));
-  });
-  return [chart, note("With 95% intervals that resample whole scenes.")];
+const logged = (event) => content.log.filter((line) => line.event === event);
+const steps = (lines) => ({ title: "Training step", most: lines.at(-1).step });
+const shares = (title) => ({ title: `${title} (%)`, most: 100 });
+
+function drawLoss() {
+  const lines = logged("train");
+  if (!lines.length) return [note("This model was not trained.")];
+  const points = lines.map(({ step, loss }) => ({ x: step, y: loss }));
+  Object.assign(points.at(-1), { radius: 3, label: points.at(-1).y.toFixed(2) });
+  const most = roundUp(points.reduce((most, { y }) => Math.max(most, y), 0));
+  return [plot(steps(lines), { title: "Cross-entropy (nats)", most }, [{ name: "", points }])];
 }
 
-function drawCurves(event, names, options) {
-  const lines = content.log.filter((line) => line.event === event);
-  if (!lines.length) return [note("Nothing was logged.")];
-  const series = Object.entries(names).map(([key, name]) => ({
-    name, dots: event === "validation", points: lines.map((line) => [line.step, line[key]]),
-  }));
-  const yMost = options.yMost ?? series[0].points.reduce((most, [, y]) => Math.max(most, y), 0);
-  const xText = (step) => String(Math.round(step));
-  return [plot(series, { ...options, yMost, xMost: lines.at(-1).step, xLabel: "step", xText })];
+function drawValidation() {
+  const lines = logged("validation");
+  if (!lines.length) return [note("Nothing was validated during training.")];
+  const curve = (name, key, radius) => ({
+    name: `${name} (last ${percent(lines.at(-1)[key])})`,
+    points: lines.map((line) => ({ x: line.step, y: 100 * line[key], radius })),
+  });
+  const areEqual = lines.every((line) => percent(line.overall) === percent(line.difficulty_average));
+  const series = [curve("overall", "overall", 4), ...(areEqual ? [] : [curve("difficulty avg.", "difficulty_average", 2)])];
+  return [
+    plot(steps(lines), shares("Accuracy"), series),
+    note(`On the validation split.${areEqual ? " The difficulty average is the same throughout." : ""}`),
+  ];
 }
 
 function drawCalibration() {
@@ -71,40 +75,17 @@ function drawCalibration() {
   if (!bands.length) return [note("It needs labels.")];
   const total = bands.reduce((sum, [, , count]) => sum + count, 0);
   const error = bands.reduce((sum, [said, right, count]) => sum + Math.abs(said - right) * count, 0);
-  const whole = (share) => percent(share, 0);
-  const series = [
-    { name: "accuracy", dots: true, points: bands.map(([a, b, count]) => [a, b, `${count} questions`]) },
-    { name: "if calibrated", points: [[0, 0], [1, 1]] },
-  ];
+  const points = bands.map(([said, right, count]) => (
+    { x: 100 * said, y: 100 * right, radius: 1.5 + 11 * Math.sqrt(count / total), label: String(count) }));
+  const ideal = { name: "if calibrated", points: [{ x: 0, y: 0 }, { x: 100, y: 100 }] };
   return [
-    plot(series, { xMost: 1, yMost: 1, xLabel: "confidence", xText: whole, yText: whole }),
-    note(`Expected calibration error: ${percent(error / total)} points.`),
+    plot(shares("Probability of the chosen option"), shares("Accuracy"), [{ name: "questions in a band", points, joined: false }, ideal]),
+    note(`On average, its probability is ${percent(error / total)} points from its accuracy.`),
   ];
 }
 
-function drawControls() {
-  const own = content.accuracy.map(([, [estimate]]) => estimate);
-  const cell = (value, column) => {
-    const change = value - own[column];
-    return html("td", {}, `${percent(value)} `,
-      html("span", { class: change < -0.05 ? "wrong" : "quiet" }, `(${change < 0 ? "" : "+"}${percent(change)})`));
-  };
-  return [
-    html("table", {},
-      html("tr", {}, html("th"), content.accuracy.map(([name]) => html("th", {}, name))),
-      html("tr", {}, html("td", {}, "as given"), own.map((value) => html("td", {}, percent(value)))),
-      content.controls.map(([name, values]) => html("tr", {}, html("td", {}, name), values.map(cell)))),
-    note("Accuracy, and its change in points. A level that does not drop does not depend on what was changed."),
-  ];
+if (content.accuracy) {
+  byId("loss").append(...drawLoss());
+  byId("validation").append(...drawValidation());
+  byId("calibration").append(...drawCalibration());
 }
-
-byId("accuracy").append(...drawAccuracy());
-byId("loss").append(...drawCurves("train", { loss: "cross-entropy" }, { yText: (y) => y.toFixed(1) }));
-byId("validation").append(...drawCurves(
-  "validation",
-  { difficulty_average: "difficulty avg.", overall: "overall" },
-  { yMost: 1, yText: (y) => percent(y, 0) },
-));
-byId("calibration").append(...drawCalibration());
-byId("controls").append(...drawControls());
-byId("controls").hidden = !content.controls.length;

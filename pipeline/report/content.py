@@ -1,54 +1,59 @@
-"""Gathers what the report shows. Drawing it is the page's job."""
+"""Gathers what a run's report shows. Drawing it is the page's job."""
 
-import base64
-import io
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from storyqa.features.boxes import BoxRow, visible_part
-from storyqa.features.faults import Fault
-from storyqa.features.media.frames import read_frames
-from storyqa.features.records import Frame
-from storyqa.model.scorer import Evidence
+from storyqa.model.example import STREAMS
+from storyqa.pipeline.evaluation.controls import REFERENCES, SHUFFLED, SWAPPED
 from storyqa.pipeline.evaluation.evaluate import Evaluation
-from storyqa.pipeline.evaluation.metrics import Prediction, level_title
-from storyqa.pipeline.evaluation.scoring import Scored
-from storyqa.pipeline.runtime.progress import progress_bar
+from storyqa.pipeline.evaluation.metrics import Prediction, Scores, level_title
+from storyqa.pipeline.report.cards import Cards, choice
+from storyqa.pipeline.report.naming import describe_model
 from storyqa.pipeline.runtime.world import World
-from storyqa.pipeline.study.compare import marks_of
+from storyqa.pipeline.store.results import Metrics
+from storyqa.pipeline.study.compare import marks_of, require_same_questions
 from storyqa.pipeline.study.intervals import Resampler
 from storyqa.pipeline.training.log import read_log
 
 _BINS = 10
-_MOST_PICTURES = 4000  # about 6 kB each; past this, questions get fewer than three
-_THUMBNAIL = 288, 216
+_SPLITS = {"train": "training", "val": "validation", "test": "test"}
+_ANY_TERMS = "Share it only if the dataset's terms allow that."
 
 
-def gather(evaluation: Evaluation, world: World, controls: bool, with_data: bool) -> dict[str, Any]:
-    (metrics, _), scored = evaluation.evaluate(world, controls, explain=with_data)
-    labelled = [one for one in scored.predictions if one.answer is not None]
-    accuracy = {}
-    if metrics.scores:
-        resampler = Resampler([one.scene for one in labelled], [one.level for one in labelled])
-        intervals = resampler.accuracy(marks_of(labelled))
-        accuracy = dict(zip(metrics.scores.columns(), intervals, strict=True))
-    return {
-        "run": metrics.run,
-        "split": metrics.split,
-        "step": metrics.step,
-        "count": metrics.questions,
+def gather(
+    evaluation: Evaluation, other: Evaluation | None, world: World, controls: bool, with_data: bool
+) -> dict[str, Any]:
+    """`other` is a second run, to be set beside the first."""
+    (metrics, predictions), scored = evaluation.evaluate(world, controls, explain=with_data)
+    about, cards = evaluation.plan.about, Cards()
+    if with_data:
+        cards.add(evaluation.plan.source.root, evaluation.split, *scored)
+    content: dict[str, Any] = {
+        "title": metrics.run,
+        "facts": [("Model", _model(evaluation)), ("Data", _data(evaluation, metrics))],
         "notes": metrics.notes,
+        "terms": "" if evaluation.plan.summary.is_sample else about.terms or _ANY_TERMS,
+        "levels": {level_title(level): meaning for level, meaning in about.levels.items()},
         "settings": evaluation.settings.portable().as_toml().decode(),
         "log": read_log(evaluation.run.log),
-        "accuracy": list(accuracy.items()),
-        "controls": [(name, list(c.columns().values())) for name, c in metrics.controls.items()],
-        "calibration": calibration(labelled),
+        "controls": _controls(evaluation, metrics),
+        "references": _columns({n: own for n, own in metrics.controls.items() if n in REFERENCES}),
+        "calibration": calibration([one for one in predictions if one.answer is not None]),
         "weighing": evaluation.model.evidence_meaning,
-        **(_browser(evaluation, scored) if with_data else {"questions": [], "pictures": []}),
+        **cards.content(),
     }
+    theirs = None
+    if other:
+        their_metrics, theirs = other.stored() or other.evaluate(world)[0]
+        require_same_questions(metrics.run, predictions, their_metrics.run, theirs)
+        for card, prediction in zip(cards.questions, theirs, strict=False):
+            card["other"] = choice(prediction)
+        own_notes = [note for note in their_metrics.notes if note not in metrics.notes]
+        content["other"] = name = their_metrics.run
+        content["facts"].append(("Beside it", " ".join([f"{name}. {_model(other)}", *own_notes])))
+    return content | {"accuracy": _accuracy(metrics.scores, predictions, theirs)}
 
 
 def calibration(labelled: Sequence[Prediction]) -> list[tuple[float, float, int]]:
@@ -59,68 +64,52 @@ def calibration(labelled: Sequence[Prediction]) -> list[tuple[float, float, int]
     return [(fmean(confidence), fmean(right), len(right)) for confidence, right in columns]
 
 
-def _browser(evaluation: Evaluation, scored: Scored) -> dict[str, Any]:
-    boxes = [[one for one in own if one.stream == "video"] for own in scored.evidence]
-    shown = max(1, _MOST_PICTURES // len(boxes))
-    pictures = _Pictures(
-        evaluation.plan.source.root, [one.segment.origin for own in boxes for one in own[:shown]]
-    )
-    scripts: dict[tuple[tuple[float, str], ...], int] = {}  # the questions on a scene share one
-    questions = []
-    for (question, example), prediction, evidence in zip(evaluation.split, *scored, strict=True):
-        script = tuple((line.start, line.text) for line in example.subtitles)
-        questions.append(
-            {
-                "id": str(question.id),
-                "clip": question.clip,
-                "level": level_title(question.level),
-                "text": question.text,
-                "options": question.options,
-                "probabilities": [round(p, 4) for p in prediction.probabilities],
-                "prediction": prediction.prediction,
-                "answer": question.answer,
-                "characters": sorted(example.cast),
-                "script": scripts.setdefault(script, len(scripts)),
-                "evidence": [_evidence(one, pictures) for one in evidence],
-            }
-        )
-    return {"questions": questions, "scripts": list(scripts), "pictures": pictures.encoded}
+def _model(evaluation: Evaluation) -> str:
+    step = evaluation.checkpoint.state.step
+    trained = f"This is its best checkpoint, from step {step:,}." if step else "It is untrained."
+    return f"{describe_model(evaluation.settings)}. {trained}"
 
 
-class _Pictures:
-    """Thumbnails of the frames that can still be read. The report does without the others."""
-
-    def __init__(self, root: Path, rows: Sequence[BoxRow]) -> None:
-        frames = [Frame(*key, ()) for key in sorted({(row.source, row.time) for row in rows})]
-        self.encoded: list[str] = []
-        self._found: dict[tuple[str, float], tuple[int, int, int]] = {}
-        with progress_bar("Drawing frames", len(frames), "frame", leave=False) as bar:
-            for frame, image in zip(frames, read_frames(root, frames), strict=True):
-                bar.update()
-                if not isinstance(image, Fault):
-                    self._found[frame.source, frame.time] = len(self.encoded), *image.size
-                    thumbnail, content = image.copy(), io.BytesIO()
-                    thumbnail.thumbnail(_THUMBNAIL)
-                    thumbnail.save(content, "JPEG", quality=60)
-                    self.encoded.append(base64.b64encode(content.getvalue()).decode())
-
-    def describe(self, row: BoxRow) -> dict[str, Any]:
-        if (row.source, row.time) not in self._found:
-            return {}
-        number, width, height = self._found[row.source, row.time]
-        part = visible_part(row.rect, width, height) or (0, 0, width, height)
-        shares = [
-            round(corner / size, 4) for corner, size in zip(part, (width, height) * 2, strict=True)
-        ]
-        return {"picture": number, "rect": shares}
+def _data(evaluation: Evaluation, metrics: Metrics) -> str:
+    source = evaluation.plan.about.title or f"the folder “{evaluation.plan.source.root.name}”"
+    return f"{metrics.questions:,} {_SPLITS[metrics.split]} questions from {source}."
 
 
-def _evidence(one: Evidence, pictures: _Pictures) -> dict[str, Any]:
-    segment = one.segment
-    return {
-        "stream": one.stream,
-        "time": segment.start,
-        "text": segment.text or segment.character,
-        "weight": round(one.weight, 3),
-        **(pictures.describe(segment.origin) if segment.origin else {}),
+def _accuracy(
+    scores: Scores | None, ours: Sequence[Prediction], theirs: Sequence[Prediction] | None
+) -> list[dict[str, Any]]:
+    """A row for each level, then for all questions, then for the mean of the levels."""
+    if not scores:
+        return []
+    labelled = [one for one in ours if one.answer is not None]
+    resampler = Resampler([one.scene for one in labelled], [one.level for one in labelled])
+    columns: dict[str, Sequence[Any]] = {
+        "name": list(scores.columns()),
+        "count": [*(tally.questions for tally in scores.levels.values()), *[len(labelled)] * 2],
+        "own": resampler.accuracy(marks_of(ours)),
     }
+    if theirs:
+        columns["other"] = resampler.accuracy(marks_of(theirs))
+        columns["difference"] = resampler.difference(marks_of(ours) - marks_of(theirs))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _controls(evaluation: Evaluation, metrics: Metrics) -> list[tuple[str, list[float | None]]]:
+    """A cell is None where the control found nothing to change."""
+    altered = {name: own for name, own in metrics.controls.items() if name not in REFERENCES}
+    changed = set()
+    for question, example in evaluation.split if altered else ():
+        streams = dict(zip(STREAMS, example.streams, strict=True))
+        names = [SWAPPED.format(stream) for stream, own in streams.items() if own]
+        names += [SHUFFLED] * any(len({one.start for one in own}) > 1 for own in streams.values())
+        changed |= {(name, level) for name in names for level in (str(question.level), None)}
+    rows = []
+    for name, values in _columns(altered):
+        levels = [*altered[name].levels, None, None]
+        cells = zip(values, levels, strict=True)
+        rows.append((name, [value if (name, level) in changed else None for value, level in cells]))
+    return rows
+
+
+def _columns(scores: dict[str, Scores]) -> list[tuple[str, list[float]]]:
+    return [(name, list(own.columns().values())) for name, own in scores.items()]

@@ -2,21 +2,57 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 import msgspec
 
+from storyqa.features.faults import UserError
 from storyqa.features.files import write_file
+from storyqa.pipeline.asking.answer import Answer
+from storyqa.pipeline.config import Settings
+from storyqa.pipeline.report.cards import Cards
+from storyqa.pipeline.report.naming import describe_model
+
+_SCRIPTS = ("elements.js", "charts.js", "tables.js", "cards.js", "browser.js")
+_SIGNATURE = b'<meta name="generator" content="storyqa">'
+
+
+def checked_page(path: Path) -> Path:
+    """A page of storyqa's may be replaced, and no other file."""
+    if path.exists():
+        with path.open("rb") as file:
+            if _SIGNATURE not in file.read(256):
+                raise UserError(
+                    f"{path} is not a report, and would be replaced. Name another file."
+                )
+    return path
+
+
+def write_answers(
+    path: Path, cards: Cards, answers: Sequence[Answer], settings: Settings, weighing: str
+) -> None:
+    """The page of `ask`, which has the cards alone."""
+    for number, (card, answer) in enumerate(zip(cards.questions, answers, strict=True), 1):
+        card.update(id=str(number), level="", notes=answer.notes)
+    clips = list(dict.fromkeys(card["clip"] for card in cards.questions))
+    model = f"{describe_model(settings)}. Answered by {Path(answers[0].model).name}."
+    content = {
+        "title": clips[0] if len(clips) == 1 else f"{len(clips):,} videos",
+        "facts": [("Model", model)],
+        "terms": "Share it only if you may share the video.",
+        "settings": settings.portable().as_toml().decode(),
+        "weighing": weighing,
+    }
+    write_page(path, content | cards.content())
 
 
 def write_page(path: Path, content: Mapping[str, object]) -> None:
     folder = files("storyqa.pipeline.report")
     template, style, *scripts = (
-        (folder / name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.css", "elements.js", "charts.js", "browser.js")
+        (folder / name).read_text(encoding="utf-8") for name in ("page.html", "page.css", *_SCRIPTS)
     )
     script = "\n".join(scripts)
     page = Template(template).substitute(

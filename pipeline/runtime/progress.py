@@ -1,6 +1,7 @@
 """Progress goes to stderr, so that stdout holds results alone."""
 
 import sys
+from functools import cache
 from typing import Any
 
 from tqdm import tqdm
@@ -8,6 +9,9 @@ from tqdm import tqdm
 
 def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+say_once = cache(say)
 
 
 def progress_bar(label: str, total: int, unit: str, **options: Any) -> "tqdm[Any]":

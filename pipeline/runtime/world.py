@@ -39,7 +39,9 @@ class World:
 @contextmanager
 def init_world(runtime: RuntimeSettings) -> Iterator[World]:
     devices = hardware.devices(runtime)
-    device, size = devices[0], int(os.environ.get("WORLD_SIZE", 1))
+    is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+    device = hardware.chosen_device(runtime) if is_first else devices[0]
+    size = int(os.environ.get("WORLD_SIZE", 1))
     if runtime.jobs:
         torch.set_num_threads(runtime.jobs)
     if size == 1 or "LOCAL_RANK" not in os.environ:

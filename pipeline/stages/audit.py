@@ -136,7 +136,7 @@ def audit_dataset(plan: Plan) -> Audit:
         questions={split: dict(own) for split, own in counts.items()},
         frames=len(frames),
         unreadable_frames=len(frame_faults),
-        boxes=0 if dataset.boxes_from_detector else sum(len(frame.boxes) for frame in frames),
+        boxes=sum(len(frame.boxes) for frame in frames if _are_given(frame.source, plan)),
         unusable_boxes=unusable,
         empty_streams={
             stream: sum(own.questions - getattr(own, stream) for own in coverage.values())
@@ -153,6 +153,11 @@ def audit_dataset(plan: Plan) -> Audit:
         notices=dataset.notices,
         faults=list(dict.fromkeys(faults + frame_faults)),
     )
+
+
+def _are_given(video: str, plan: Plan) -> bool:
+    """Whether its boxes are known before the detector has run."""
+    return not plan.summary.boxes_from_detector or video in plan.summary.boxed
 
 
 def _clocks(dataset: Dataset) -> Clocks | None:
@@ -172,7 +177,10 @@ def _check_frames(plan: Plan, frames: Sequence[Frame]) -> tuple[list[Fault], int
     """Decodes every one, since nothing less shows a truncated JPEG."""
     tasks = [frames[n : n + _FRAMES_IN_A_TASK] for n in range(0, len(frames), _FRAMES_IN_A_TASK)]
     jobs = plan.settings.runtime.jobs or -1
-    parallel = joblib.Parallel(jobs if len(tasks) > 32 else 1, return_as="generator")
+    # Decoders release the GIL. Small images leave too much to Python, and gain from processes.
+    parallel = joblib.Parallel(
+        jobs, prefer="processes" if len(tasks) > 32 else "threads", return_as="generator"
+    )
     faults, unusable = [], 0
     with progress_bar("Decoding frames", len(frames), "frame", leave=False) as bar:
         results = parallel(joblib.delayed(_check)(plan.source.root, task) for task in tasks)
@@ -224,7 +232,7 @@ def _cuts(plan: Plan, dataset: Dataset, faults: list[Fault]) -> dict[str, Cut]:
         cuts["meta"].add(
             token_count(meta if settings.story.time else distinct(meta)), token_count(kept.meta)
         )
-        if settings.streams.video and not dataset.boxes_from_detector:
+        if settings.streams.video and _are_given(question.scene, plan):
             frames = (frame for shot in question.shots for frame in dataset.shots[shot].frames)
             boxes = sum(len(frame.boxes) for frame in frames if question.covers(frame.time))
             cuts["video"].add(boxes, min(boxes, settings.model.max_boxes))

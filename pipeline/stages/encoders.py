@@ -24,6 +24,8 @@ class EncoderSpec:
     kind: ClassVar[str]  # the setting `encoders.KIND` names it
     title: ClassVar[str]  # in messages, such as "the detector"
     part: ClassVar[Part] = WEIGHTS
+    is_pinned: ClassVar[bool] = True  # a run works with no other, unlike what only writes its input
+    tolerates_bf16: ClassVar[bool] = False  # if so, a CPU that has it uses it by default
 
     def name(self, settings: EncoderSettings) -> str:
         return str(getattr(settings, self.kind))

@@ -29,6 +29,7 @@ class Coverage(Struct):
     meta: int = 0
     video: int = 0  # a box
     frames: int = 0  # a frame, with or without a box
+    sound: int = 0  # a sound track in place of subtitles
 
 
 class Group(Struct, frozen=True):
@@ -47,6 +48,10 @@ class Summary(Struct, frozen=True):
     coverage: dict[str, Coverage]
     groups: dict[str, Group]
     # As in `Dataset`.
+    is_sample: bool = False
+    boxed: frozenset[str] = frozenset()
+    spoken: frozenset[str] = frozenset()
+    cast: dict[str, list[str]] = {}
     absent: list[str] = []
     corrected: frozenset[str] = frozenset()
     files: dict[str, str] = {}
@@ -108,6 +113,7 @@ def build_index(dataset: Dataset, format_name: str) -> dict[str, Record]:
         streams_of[shot.id] = tuple(map(bool, (text.subtitles, text.meta, frames, shot.frames)))
 
     coverage: dict[str, Coverage] = defaultdict(Coverage)
+    spoken = frozenset(dataset.spoken)
     for question in dataset.questions:
         questions[shard_name(question.scene)].append(question)
         present, counts = {streams_of[shot] for shot in question.shots}, coverage[question.split]
@@ -116,6 +122,7 @@ def build_index(dataset: Dataset, format_name: str) -> dict[str, Record]:
         counts.meta += any(streams[1] for streams in present)
         counts.video += any(streams[2] for streams in present)
         counts.frames += any(streams[3] for streams in present)
+        counts.sound += question.scene in spoken
 
     groups, records = {}, {}
     for name in sorted(questions):
@@ -143,6 +150,10 @@ def build_index(dataset: Dataset, format_name: str) -> dict[str, Record]:
         dataset.boxes_from_detector,
         dict(coverage),
         groups,
+        dataset.is_sample,
+        frozenset(dataset.boxed),
+        spoken,
+        dataset.cast,
         dataset.absent,
         frozenset(dataset.corrected),
         dataset.files,

@@ -43,6 +43,8 @@ class ShotStage(Stage):
 
     encoder: ClassVar[EncoderSpec]
     label: ClassVar[str]  # of the progress bar
+    unit: ClassVar[str] = "frame"
+    holds: ClassVar[str] = ""  # stages that hold the same take over each other's records
     frame_cost: ClassVar[int] = 1  # beside the image encoder's; it decides the size of a task
     is_slow = True
 
@@ -54,12 +56,18 @@ class ShotStage(Stage):
         return Record(old.notes(shot.id, object), old.rows(shot.id))
 
     def shots(self, plan: "Plan", group: str) -> list[Shot]:
-        return plan.shots(self, group)
+        return plan.shots(group, self.needs)
 
     def contents(self, plan: "Plan", group: str) -> tuple[str, Sequence[str]]:
         """A fingerprint of the group's shots, and the files that they show."""
         own = plan.summary.groups[group]
         return own.boxes, own.sources
+
+    @staticmethod
+    def listed(shots: Sequence[Shot]) -> tuple[str, list[str]]:
+        """`contents`, for shots that the index has not summed up."""
+        files = (frame.source for shot in shots for frame in shot.frames)
+        return fingerprint(shots), list(dict.fromkeys(files))
 
     def inputs(self, plan: "Plan", group: str) -> Inputs | None:
         shots, files = self.contents(plan, group)
@@ -72,7 +80,7 @@ class ShotStage(Stage):
     def build(self, plan: "Plan", wanted: Mapping[str, Inputs]) -> int:
         """Counts the boxes looked at. A faulty frame holds back its own shard alone."""
         target, made_with = plan.feature_set(self), self.made_with(plan)
-        alike = [name for name, stage in all_stages().items() if stage.gives == self.gives]
+        alike = [n for n, stage in all_stages().items() if getattr(stage, "holds", 0) == self.holds]
         others = [one for one in feature_sets(plan.work) if one.stage in alike]
         groups = {}
         for group in wanted:
@@ -94,9 +102,12 @@ class ShotStage(Stage):
                     records, own_faults = self._records(planned, results, unfinished)
                     faults += own_faults
                     if not own_faults:
-                        write_shard(target.shard(group), wanted[group], records)
+                        write_shard(
+                            target.shard(group), wanted[group], records, unfinished.precision
+                        )
                         unfinished.discard()
-        advice = "Finished work is kept. To do without video: SET=streams.video=false"
+        stream = "subtitles" if self.gives == "subtitles" else "video"
+        advice = f"Finished work is kept. To do without {stream}: SET=streams.{stream}=false"
         raise_together(faults, advice)
         return sum(len(frame.boxes) for frame in frames)
 
@@ -109,12 +120,14 @@ class ShotStage(Stage):
             for shot, pixels, stored_in in planned:
                 if stored_in:
                     records[shot.id] = self.reused(shot, opened(stored_in))
+                    unfinished.precision.update(opened(stored_in).header.precision)
                     continue
-                own = list(islice(results, len(shot.frames)))
+                own, precisions = zip(*islice(results, len(shot.frames)), strict=True)
+                unfinished.precision.update(precisions)
                 if found := [result for result in own if isinstance(result, Fault)]:
                     faults += found
                 else:
-                    records[shot.id] = self.record(shot, pixels, own)
+                    records[shot.id] = self.record(shot, pixels, list(own))
                     unfinished.add(shot.id, records[shot.id])
         return records, faults
 
@@ -132,6 +145,7 @@ class _Unfinished:
         self._target, self._group, self._made_with = target, group, made_with
         self._records: dict[str, Record] = {}
         self._saved = time.monotonic()
+        self.precision: set[str] = set()
 
     def add(self, key: str, record: Record) -> None:
         self._records[key] = record
@@ -142,7 +156,7 @@ class _Unfinished:
         records, self._records, self._saved = self._records, {}, time.monotonic()
         if records:
             path = self._target.shard(f"{self._group}.part{uuid.uuid4().hex[:8]}")
-            write_shard(path, self._made_with, records)
+            write_shard(path, self._made_with, records, self.precision)
 
     def discard(self) -> None:
         self._records = {}
@@ -156,8 +170,7 @@ def _stored(
     stored = {}
     for path in dict.fromkeys(p for one in sets for p in (*one.parts(group), one.shard(group))):
         with suppress(FileNotFoundError, DamagedShardError), Shard(path) as shard:
-            is_alike = shard.is_current and made_with.items() <= shard.header.inputs.items()
-            for shot in shard if is_alike else ():
+            for shot in shard if shard.is_made_with(made_with) else ():
                 with suppress(DamagedShardError):
                     shard.rows(shot)
                     stored[shot, shard.notes(shot, _Pixels).pixels] = path

@@ -49,6 +49,7 @@ class TextStage(Stage):
     def build(self, plan: Plan, wanted: Mapping[str, Inputs]) -> int:
         target, count = plan.feature_set(self), 0
         known: dict[str, NDArray[Any]] = {}
+        precision: set[str] = set()
         with progress_bar(self.label, len(wanted), "shard") as bar:
             for group, inputs in wanted.items():
                 notes = self.line_notes(plan, group) | {
@@ -57,17 +58,18 @@ class TextStage(Stage):
                 }
                 texts = {key: [t for _, part in own for t in part] for key, own in notes.items()}
                 known = known if len(known) < _REMEMBERED else {}
-                known.update(_stored(target.shard(group), self.made_with(plan)))
+                known.update(_stored(target.shard(group), self.made_with(plan), precision))
                 if new := sorted({t for own in texts.values() for t in own} - known.keys()):
-                    from storyqa.pipeline.stages.workers import load_encoder
+                    from storyqa.pipeline.stages.workers import load_encoder, precision_of
 
-                    vectors = load_encoder(self.encoder, plan)(new).astype(np.float16)
-                    known.update(zip(new, vectors, strict=True))
+                    encode = load_encoder(self.encoder, plan)
+                    known.update(zip(new, encode(new).astype(np.float16), strict=True))
+                    precision.add(precision_of(encode))
                 records = {
                     key: Record(notes[key], np.array([known[text] for text in own]))
                     for key, own in texts.items()
                 }
-                write_shard(target.shard(group), inputs, records)
+                write_shard(target.shard(group), inputs, records, precision)
                 count += len(new)
                 bar.update()
         return count
@@ -102,10 +104,12 @@ def _parts(shard: Shard, key: str) -> Iterator[tuple[str, NDArray[np.float32]]]:
         yield whole, rows[start : (start := start + len(texts))]
 
 
-def _stored(path: Path, made_with: Inputs) -> dict[str, NDArray[Any]]:
+def _stored(path: Path, made_with: Inputs, precision: set[str]) -> dict[str, NDArray[Any]]:
+    """Adds theirs to `precision`."""
     stored: dict[str, NDArray[Any]] = {}
     with suppress(FileNotFoundError, DamagedShardError), Shard(path) as shard:
-        for key in shard if made_with.items() <= shard.header.inputs.items() else ():
+        for key in shard if shard.is_made_with(made_with) else ():
+            precision.update(shard.header.precision)
             texts = [text for _, part in shard.notes(key, Notes) for text in part]
             stored.update(zip(texts, shard.rows(key), strict=True))
     return stored

@@ -1,12 +1,14 @@
 """Which stages and feature sets some settings need, and what each shard should be made from."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
 
 from msgspec.structs import replace
 
+from storyqa.features import sample
 from storyqa.features.datasets import about_dataset
+from storyqa.features.encoders.hub import Part
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.records import About, Shot
@@ -72,6 +74,7 @@ class Plan:
     @property
     def about(self) -> About:
         about = about_dataset(self.summary.format, self.summary.split_sizes(), self.settings.data)
+        about = sample.about(about) if self.summary.is_sample else about
         return replace(about, notes=[*about.notes, *self.summary.notes])
 
     def frame_digests(self, files: Iterable[str]) -> dict[str, str]:
@@ -130,7 +133,8 @@ class Plan:
     def switch_off_absent_streams(self, but: Collection[str] = ()) -> "Plan":
         """For a new run: those that have no source at all, unless the user asked for them."""
         keep = {*but, *self.settings.runtime.required_streams}
-        keep |= {stage.gives for stage in self.stages if stage.covers(Coverage(1))}
+        made = product(self.stages, self.summary.coverage.values())
+        keep |= {stage.gives for stage, coverage in made if stage.covers(coverage)}
         absent = [s for s in self.summary.absent if s in self._streams() and s not in keep]
         self.settings = self.settings.updated({f"streams.{stream}": False for stream in absent})
         if unsaid := [stream for stream in absent if stream not in self.source.switched_off]:
@@ -150,23 +154,41 @@ class Plan:
                 found[split] = replace(found[split], **{stage.gives: count})
         return found
 
+    def downloads(self) -> list[tuple[str, Part]]:
+        """The encoders that are not on this machine, of the stages that have work to do."""
+        return [
+            (spec.name(self.settings.encoders), spec.part)
+            for stage in self.stages
+            if (spec := stage.encoder) and not self.encoders.is_here(spec)
+            if self.stale(stage, self.wanted(stage))
+        ]
+
     def encoder_digests(self) -> dict[str, str]:
-        specs = [stage.encoder for stage in self.stages if stage.encoder]
+        specs = [
+            stage.encoder for stage in self.stages if stage.encoder and stage.encoder.is_pinned
+        ]
         return {s.kind: fingerprint(s.inputs(self.encoders.identity(s).digest)) for s in specs}
 
-    def text(self, stage: Stage, group: str) -> list[ShotText]:
-        """The group's text, as earlier stages have revised it."""
+    def stage_notes(self) -> list[str]:
+        """The shards must be fresh."""
+        return [note for stage in self.stages for note in stage.notes(self)]
+
+    def text(self, group: str) -> list[ShotText]:
+        """The group's text, with any subtitles that stages have made."""
         texts = self.index.text(group)
-        for earlier in self.upstream(stage):
-            if (path := self.feature_set(earlier).shard(group)).exists():
-                with Shard(path) as shard:
-                    texts = [earlier.revise_text(text, shard) for text in texts]
+        for stage, shard in self._shards_giving(["subtitles"], group):
+            texts = [stage.revise_text(text, shard) for text in texts]
         return texts
 
-    def shots(self, stage: Stage, group: str) -> list[Shot]:
-        """The group's shots that show anyone, as earlier stages have revised them."""
+    def shots(self, group: str, given: Collection[str]) -> list[Shot]:
+        """The group's shots that show anyone, as revised by the stages that give these things."""
         shots = self.index.shots(group)
-        for earlier in self.upstream(stage):
-            with Shard(self.feature_set(earlier).shard(group)) as shard:
-                shots = [earlier.revise_shot(shot, shard) for shot in shots]
+        for stage, shard in self._shards_giving(given, group):
+            shots = [stage.revise_shot(shot, shard) for shot in shots]
         return [shot for shot in shots if shot.frames]
+
+    def _shards_giving(self, given: Collection[str], group: str) -> Iterator[tuple[Stage, Shard]]:
+        for stage in self.stages:
+            if stage.gives in given and (path := self.feature_set(stage).shard(group)).exists():
+                with Shard(path) as shard:
+                    yield stage, shard

@@ -21,7 +21,7 @@ class Stage:
 
     name: ClassVar[str]
     encoder: ClassVar[EncoderSpec | None] = None
-    gives: ClassVar[str] = ""  # "subtitles" or "people" to later stages, or "video" to the model
+    gives: ClassVar[str] = ""  # such as "subtitles" to later stages, or "video" to the model
     needs: ClassVar[tuple[str, ...]] = ()  # what it takes from any earlier stage that gives it
     is_slow: ClassVar[bool] = False  # the others go first, so that their faults are found first
     counted_as: ClassVar[str] = ""  # the name of `build`'s count in the command's summary
@@ -53,6 +53,10 @@ class Stage:
     def build(self, plan: "Plan", wanted: Mapping[str, Inputs]) -> int:
         """Writes the `wanted` shards, each with those inputs, and counts what it computed."""
         raise NotImplementedError
+
+    def notes(self, plan: "Plan") -> list[str]:
+        """What every result that rests on its shards should say."""
+        return []
 
     # How later stages see this one's work.
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import UserError, raise_together
 from storyqa.features.files import remove_files
 from storyqa.features.shards import DamagedShardError, write_shard
@@ -80,6 +81,7 @@ def update(
     outcome, work = Outcome(plan.summary.split_sizes()), plan.work
     try:
         stages = _with_upstream(plan, only)
+        announce_downloads([] if only else plan.downloads())
         for stage in stages:
             try_encoder(plan, stage)
         why = plan.index_reasons()

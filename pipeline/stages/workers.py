@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import joblib
 import torch
 
+from storyqa.features.encoders.precision import dtype_name
 from storyqa.features.faults import UserError
 from storyqa.features.records import Frame
 from storyqa.model.packing.kernels import use_fast_kernels
@@ -51,21 +52,21 @@ class _Encoder(NamedTuple):
 def load_encoder(spec: EncoderSpec, plan: Plan) -> Any:
     """Raises if the encoder cannot be had, or cannot work."""
     encoder = _Encoder.of(spec, plan)
-    return _load(encoder, hardware.devices(encoder.runtime)[0])
+    return _load(encoder, hardware.chosen_device(encoder.runtime))
 
 
 def apply_to_frames(stage: ShotStage, plan: Plan, frames: Sequence[Frame]) -> Iterator[Any]:
-    """The result of the stage's encoder for each frame, in order."""
+    """The result of the stage's encoder for each frame, in order, with its precision."""
     encoder = _Encoder.of(stage.encoder, plan)
     runtime = encoder.runtime
-    size = _FRAMES_IN_A_TASK[hardware.devices(runtime)[0].type] // stage.frame_cost
+    size = _FRAMES_IN_A_TASK[hardware.chosen_device(runtime).type] // stage.frame_cost or 1
     # Several tasks to a core even in a small job, so that the cores finish together.
     size = min(size, max(1, size // 8, len(frames) // (4 * hardware.cores(runtime))))
     tasks = [frames[start : start + size] for start in range(0, len(frames), size)]
     work = partial(_apply, encoder, plan.source.root)
     spread = _on_cluster if runtime.cluster else _in_threads
     with (
-        progress_bar(stage.label, len(frames), "frame") as bar,
+        progress_bar(stage.label, len(frames), stage.unit) as bar,
         spread(work, tasks, runtime) as results,
     ):
         for result in results:
@@ -143,16 +144,22 @@ def _apply(encoder: _Encoder, root: Path, frames: Sequence[Frame]) -> list[Any]:
     with _loading:
         devices = hardware.devices(encoder.runtime)
         loaded = _load(encoder, devices[next(_turns) % len(devices)])
-    results: list[Any] = loaded(root, frames)
-    return results
+    with hardware.explaining_memory("runtime.gpu_pictures, or runtime.jobs"):
+        return [(result, precision_of(loaded)) for result in loaded(root, frames)]
+
+
+def precision_of(loaded: Any) -> str:
+    return dtype_name(getattr(loaded, "dtype", torch.float32))
 
 
 @lru_cache(maxsize=16)
 def _load(encoder: _Encoder, device: torch.device) -> Any:
-    dtype = hardware.precision(encoder.runtime, device, training=False)
+    dtype = hardware.precision(encoder.runtime, device, lowered=encoder.spec.tolerates_bf16)
     loaded = encoder.spec.load(encoder.location, encoder.size, device, dtype)
     if network := getattr(loaded, "network", None):
         use_fast_kernels(network)
+    if hasattr(loaded, "gpu_batch_size"):
+        loaded.gpu_batch_size = encoder.runtime.gpu_pictures
     return loaded
 
 

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from storyqa.features.encoders.families import config_path, read_config
-from storyqa.features.encoders.hub import TEXT_MODEL
+from storyqa.features.encoders.hub import SPEECH_MODEL
 from storyqa.features.faults import UserError
 from storyqa.features.files import replacing, write_json
 from storyqa.pipeline.layers import FOLDER
@@ -28,7 +28,7 @@ def export_run(run: Run, folder: Path) -> list[str]:
         save_checkpoint(exported.best, config, checkpoint.state, model=checkpoint.arrays("model"))
         places = {"train.start_from": ""}
         # A hub name works on any machine, and a path does not.
-        for kind in {*config.encoders, *["detector"] * settings.streams.video}:
+        for kind in {*config.encoders, "speech", *["detector", "cast"] * settings.streams.video}:
             if (location := Path(getattr(settings.encoders, kind))).is_absolute():
                 copy = exported.tokenizer if kind == "text" else _copy(kind, location, partial)
                 places[f"encoders.{kind}"] = f"{FOLDER}/{copy.name}"
@@ -44,7 +44,7 @@ def _copy(kind: str, location: Path, export: Path) -> Path:
         return Path(shutil.copy(location, copy.with_suffix(location.suffix)))
     source = location if location.is_dir() else location.parent
     copy.mkdir()
-    for file in TEXT_MODEL.files(source):
+    for file in SPEECH_MODEL.files(source):
         (target := copy / file.relative_to(source)).parent.mkdir(exist_ok=True)
         shutil.copy(file, target)
     return copy

@@ -17,7 +17,7 @@ from storyqa.features.encoders.hub import TOKENIZER
 from storyqa.features.faults import UserError
 from storyqa.features.files import remove_files, sweep_partial_files, write_file, write_json
 from storyqa.features.records import SPLITS
-from storyqa.pipeline.config import LOCAL, Settings, differences
+from storyqa.pipeline.config import INPUT_MAKERS, LOCAL, Settings, differences
 from storyqa.pipeline.layers import BEST
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.store.checkpoint import Checkpoint, first_release
@@ -145,7 +145,7 @@ class Run:
         old = self.record()
         before, after = old.settings.flat(), new.settings.flat()
         moved = tuple(name for name in _LOCATIONS if before[name] and after[name])
-        changes = differences(old.settings, new.settings, ignoring=moved) + [
+        changes = differences(old.settings, new.settings, ignoring=moved + INPUT_MAKERS) + [
             f"{name} changed"
             for name, digest in new.inputs.items()
             if old.inputs.get(name, digest) != digest

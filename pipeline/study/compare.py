@@ -138,7 +138,7 @@ def compare(
     reference = reference if reference in variants else chosen[0]
     first = variants[reference][0]
     for run, entry in results.items():
-        _require_same_questions(first, results[first].predictions, run, entry.predictions)
+        require_same_questions(first, results[first].predictions, run, entry.predictions)
     grouped = {run: grouped_by(entry.predictions, by) for run, entry in results.items()}
     if not (labelled := [p for p in grouped[first] if p.answer is not None]):
         raise UserError(f"The {split} split has no labels, so there is nothing to compare.")
@@ -192,7 +192,7 @@ def marks_of(predictions: Sequence[Prediction]) -> Floats:
     return np.array([p.prediction == p.answer for p in predictions if p.answer is not None], float)
 
 
-def _require_same_questions(
+def require_same_questions(
     first: str, expected: Sequence[Prediction], run: str, found: Sequence[Prediction]
 ) -> None:
     one, other = ({(p.id, p.content, p.level, p.answer) for p in own} for own in (expected, found))

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from storyqa.model.scorer import Scorer
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import MicroBatch
+from storyqa.pipeline.data.loader import MicroBatch, memory_remedy
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.world import World
 
@@ -18,7 +18,7 @@ from storyqa.pipeline.runtime.world import World
 class TrainStep:
     def __init__(self, model: Scorer, settings: Settings, world: World) -> None:
         self._settings, self._world = settings.train, world
-        self._dtype = hardware.precision(settings.runtime, world.device, training=True)
+        self._dtype = hardware.precision(settings.runtime, world.device, lowered=True)
         self._model: nn.Module = model
         if settings.runtime.compile:
             model.compile_layers()
@@ -58,7 +58,10 @@ class TrainStep:
 
     def __call__(self, batches: Sequence[MicroBatch], step_size: int, rate: float) -> Tensor:
         """Returns this process's part of the loss, which is NaN if the gradient was not finite."""
-        loss = self.backward(batches, step_size)
+        with hardware.explaining_memory(memory_remedy(training=True)):
+            return self._update(self.backward(batches, step_size), rate)
+
+    def _update(self, loss: Tensor, rate: float) -> Tensor:
         self.scaler.unscale_(self._optimizer)
         norm = nn.utils.clip_grad_norm_(
             self._model.parameters(), self._settings.clip_norm or torch.inf, foreach=True

@@ -10,7 +10,8 @@ from torchvision.transforms import functional
 
 from storyqa.features import records
 from storyqa.features.boxes import box_record, stored_vectors
-from storyqa.features.encoders import onednn
+from storyqa.features.encoders import onednn, resnet
+from storyqa.features.encoders.detector import PersonDetector
 from storyqa.features.encoders.families import IMAGENET_MEAN, IMAGENET_STD
 from storyqa.features.encoders.image import ImageEncoder
 from storyqa.features.encoders.tokenizer import Tokenizer
@@ -123,7 +124,34 @@ def test_a_private_operator_that_is_wrong_is_not_used(tmp_path, encoders, pictur
     assert onednn.onednn_convolution_works() or not torch.backends.mkldnn.is_available()
     monkeypatch.setattr(onednn._Convolution, "added_to", lambda _, residual, rows: residual)
     monkeypatch.setattr(
-        onednn, "onednn_convolution_works", onednn.onednn_convolution_works.__wrapped__
+        resnet, "onednn_convolution_works", onednn.onednn_convolution_works.__wrapped__
     )
     found = encode(encoders / "resnet.safetensors", tmp_path, None)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_resnet_in_lower_precision_keeps_its_first_blocks_exact(dtype):
+    """The error with pretrained weights is in `make bench BENCH=precision`."""
+    torch.manual_seed(0)
+    weights, pixels = ResNet(Bottleneck, [3, 3, 1, 1]).state_dict(), torch.randn(2, 3, 32, 32)
+    exact, lowered = (resnet.TunedResNet(weights, CPU, own) for own in (torch.float32, dtype))
+    with torch.no_grad():
+        assert torch.equal(exact.early(pixels), lowered.early(pixels))
+        assert (exact(pixels) - lowered(pixels)).norm() < 0.015 * exact(pixels).norm()
+        assert torch.equal(lowered(pixels)[:1], lowered(pixels[:1])) or dtype == torch.float16
+
+
+def test_detrs_tuned_backbone_gives_its_own_outputs(tmp_path, picture):
+    torch.manual_seed(0)
+    backbone = transformers.TimmBackboneConfig(backbone="resnet18", out_indices=[4])
+    shape = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 3}
+    config = transformers.DetrConfig(backbone_config=backbone, id2label={0: "person"}, **shape)
+    plain = transformers.DetrForObjectDetection(config).eval()
+    for part in (plain, transformers.DetrImageProcessor()):
+        part.save_pretrained(tmp_path / "detr")
+    tuned, pixels = PersonDetector(tmp_path / "detr", CPU, torch.float32), torch.randn(1, 3, 64, 96)
+    assert any(isinstance(module, resnet.TunedResNet) for module in tuned.network.modules())
+    with torch.no_grad():
+        found, expected = (net(pixels).encoder_last_hidden_state for net in (tuned.network, plain))
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)

@@ -80,3 +80,14 @@ def test_an_export_answers_elsewhere_and_starts_another_run(footage, built, enco
     continued = Answerer(built.work / "runs/default").ask(video, "How?", OPTIONS)
     assert continued.probabilities == pytest.approx(before.probabilities, abs=1e-5)
     assert "another shape" in built.fails("train", "--run", "wide", *frozen, "model.width=96")
+
+
+def test_the_answer_says_how_much_the_limits_dropped(footage):
+    footage.run("train", "model.max_tokens=40", "model.max_boxes=4")
+    cues = [f"{n}\n00:00:{n:02d},000 --> 00:00:{n:02d},900\nI lost {n} keys.\n" for n in range(14)]
+    (footage.data / "v3.srt").write_text("\n".join(cues))
+    words = "ask", footage.data / "v3.mp4", "--question", "How?", "--option", "a", "--option", "b"
+    said = footage.prints(*words, "data.boxes=frame")
+    assert "% of the subtitles" in said and "4 of 17" in said
+    assert "of 14 lines, from 0:00.0" in said
+    assert "limits" not in footage.prints(*words, "--start", "0:01", "--end", "0:02.5")

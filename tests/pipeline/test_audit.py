@@ -12,14 +12,10 @@ def audit(project, *words):
 
 def test_counts_quirks_and_cuts_are_reported_without_writing(raw):
     with raw.editing("val") as questions:
-        questions[0].update(
-            answers=["a", "A", "b", "c", "d"], vid="AnotherMissOh01_001_0001", qid=100_000
-        )
-        questions[1]["vid"] = "AnotherMissOh02_050_0500"
+        questions[0].update(answers=["a", "A", "b", "c", "d"], vid="Sample01_001_0001", qid=100_000)
+        questions[1]["vid"] = "Sample02_050_0500"
     with raw.editing("visual") as visual:
-        visual["AnotherMissOh01_001_0001"][0]["persons"][0]["person_info"]["full_rect"]["min_x"] = (
-            900
-        )
+        visual["Sample01_001_0001"][0]["persons"][0]["person_info"]["full_rect"]["min_x"] = 900
     code, output, _ = audit(raw, "--json", "model.max_tokens=25")
     found = json.loads(output)
     assert code == 0 and not raw.work.exists()
@@ -43,14 +39,14 @@ def test_faults_come_together_each_with_its_file_and_record(raw):
     with raw.editing("val") as questions:
         questions[0]["correct_idx"] = 5
     with raw.editing("visual") as visual:
-        visual["AnotherMissOh01_003_0003"][0]["frame_id"] = "../../x_001_0001_IMAGE_0000000001"
+        visual["Sample01_003_0003"][0]["frame_id"] = "../../x_001_0001_IMAGE_0000000001"
     code, _, message = audit(raw)
     assert code == 1 and "4 faults" in message
     for expected in (
         f"{frame.name}: it cannot be decoded",
         "test_set.json: Input data was truncated",
         "val_set.json, qid 200000: the answer index 5",
-        "Visual.json, AnotherMissOh01_003_0003: the frame_id '../../x",
+        "Visual.json, Sample01_003_0003: the frame_id '../../x",
     ):
         assert expected in message
 

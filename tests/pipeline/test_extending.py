@@ -103,7 +103,7 @@ def films(tmp_path, config):
     return Project(data, tmp_path / "films-work", config)
 
 
-def test_a_stage_may_produce_text(films, monkeypatch):
+def test_a_stage_may_produce_text(films, request):
     class Speech(ShotStage):
         name, gives, counted_as = "speech", "subtitles", "heard"
         encoder, label = DetectorSpec(), "Listening"
@@ -121,9 +121,8 @@ def test_a_stage_may_produce_text(films, monkeypatch):
         return load_split(films.work)[0].example.subtitles[0].text
 
     table = all_stages()
-    for name, stage in [("speech", Speech()), *table.items()]:  # in front of the others
-        monkeypatch.delitem(table, name, raising=False)
-        monkeypatch.setitem(table, name, stage)
+    request.addfinalizer(all_stages.cache_clear)
+    table["speech"] = Speech()  # in the place of the one that ships
     assert films.build("model.stages=speech", "streams.meta=false")["heard"] == 24
     assert said() == "I hear 4 frames." and films.run("status")["fresh"]
     write_video(films.data / "v0.mp4", plain_pictures(6), rate=1)  # so its span grows too
@@ -184,7 +183,7 @@ def test_a_run_or_export_is_scored_on_another_dataset(trained, films, tmp_path):
     assert trained.run("status")["fresh"] and len(trained.results()) == 8
 
     trained.run("export", tmp_path / "export")
-    write_sample(tmp_path / "copy", scenes=8)
+    write_sample(tmp_path / "copy", scenes=8, brief=True)
     elsewhere = Project(tmp_path / "copy", tmp_path / "elsewhere", None)
     exported = elsewhere.run("eval", "--run", tmp_path / "export", "--data", elsewhere.data)
     assert (exported["levels"], exported["checkpoint"]) == (own["levels"], own["checkpoint"])

@@ -126,7 +126,7 @@ def edit_at_random(project, chance):
                 ]
             else:
                 scene = chance.randint(1, 8)
-                one["vid"] = f"AnotherMissOh01_{scene:03d}_{scene:04d}"
+                one["vid"] = f"Sample01_{scene:03d}_{scene:04d}"
     elif kind == "line":
         with project.editing("script") as script:
             chance.choice(list(script.values()))["contained_subs"][0]["utter"] += " More."
@@ -219,7 +219,7 @@ def test_weights_that_arrive_later_are_not_taken_for_the_recorded_ones(raw, tmp_
 
 
 def test_a_killed_build_goes_on_even_with_two_commands_at_once(raw):
-    write_sample(raw.data, scenes=60)
+    write_sample(raw.data, scenes=60, brief=True)
     build = "features", "--data", raw.data, "--config", raw.config
     process = raw.start(*build)
     while len(raw.shards("boxes")) < 3:
@@ -244,7 +244,7 @@ def test_a_cluster_gives_the_same_shards_though_a_worker_is_killed(raw):
                 raw.data.with_name("killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    write_sample(raw.data, scenes=40)
+    write_sample(raw.data, scenes=40, brief=True)
     with (
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None

@@ -47,7 +47,7 @@ def test_a_run_finds_its_features_after_its_weights_file_is_overwritten(raw, tmp
     tiny.write_resnet(tmp_path / "own.safetensors", seed=1)
     assert raw.run("features")["crops_encoded"] == 12 and raw.run("eval") == scored
     with raw.editing("visual") as visual:
-        visual["AnotherMissOh01_001_0001"][0]["persons"][0]["person_info"]["full_rect"] = None
+        visual["Sample01_001_0001"][0]["persons"][0]["person_info"]["full_rect"] = None
     raw.run("features")
     assert "another image encoder" in raw.fails("eval")
 

@@ -14,11 +14,6 @@ OPTIONS = ["dark", "bright", "neither"]
 CUES = "1\n00:00:01,000 --> 00:00:03,000\nAda: It is dark. Very.\n"
 
 
-@pytest.fixture(scope="module")
-def ready(tmp_path_factory, encoders):
-    return tiny.write_ready_encoders(tmp_path_factory.mktemp("ready"), encoders / "text")
-
-
 @pytest.fixture
 def films(tmp_path, ready):
     """With no training split."""
@@ -116,7 +111,7 @@ def test_it_trains_from_its_untrained_score_and_is_exported_whole(raw, ready, tm
     assert raw.run("eval", "--run", tmp_path / "export")["levels"] == trained["levels"]
 
     with raw.editing("script") as script:
-        script["AnotherMissOh01_001_0001"]["contained_subs"][0]["utter"] += " Something new."
+        script["Sample01_001_0001"]["contained_subs"][0]["utter"] += " Something new."
     outcome = raw.run("features")
     assert (outcome["texts_encoded"], outcome["frames_encoded"]) == (1, 0)
 

@@ -49,7 +49,7 @@ def test_evaluation_writes_the_table_and_the_leaderboards_file(trained):
 
 def test_new_unlabelled_test_questions_need_no_retraining(trained):
     with trained.editing("test") as questions:
-        questions.append(questions[0] | {"qid": 1, "vid": "AnotherMissOh01_001_0001"})
+        questions.append(questions[0] | {"qid": 1, "vid": "Sample01_001_0001"})
         for question in questions:
             del question["correct_idx"]
     assert "make features" in trained.fails("eval", "--split", "test")
@@ -75,7 +75,7 @@ def test_a_run_is_never_overwritten_or_passed_off_as_another(trained):
         "train.seed was 0, and is now 1" in message and "RUN=" in message and "RESTART=1" in message
     )
     with trained.editing("script") as script:
-        script["AnotherMissOh01_001_0001"]["contained_subs"][0]["utter"] = "Changed."
+        script["Sample01_001_0001"]["contained_subs"][0]["utter"] = "Changed."
     assert "the training data changed" in trained.fails("train", "--update-features")
     torch.testing.assert_close(weights(trained, "default"), before, atol=0, rtol=0)
     trained.run("eval")

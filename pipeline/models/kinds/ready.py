@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from storyqa.features.encoders.hub import TEXT_MODEL
+from storyqa.features.encoders.hub import TEXT_MODEL, Part
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint, user_cache
 from storyqa.model.example import Example
@@ -29,7 +29,10 @@ class ReaderSpec(EncoderSpec):
 class ReadyBuilder(Builder):
     """A checkpoint holds only what is trained, and names the reader by its digest."""
 
-    answers_untrained = True
+    answers_untrained = searches = True
+
+    def downloads(self, settings: Settings) -> list[tuple[str, Part]]:
+        return [(settings.encoders.reader, TEXT_MODEL)] * _reads(settings)
 
     def new(self, config: ModelConfig, training: Split) -> tuple["Scorer", ModelConfig]:
         settings = config.settings

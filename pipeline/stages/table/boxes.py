@@ -24,7 +24,7 @@ from storyqa.pipeline.stages.stamps import Stamps
 
 
 class ImageEncoderSpec(EncoderSpec):
-    kind, title = "image", "the image encoder"
+    kind, title, tolerates_bf16 = "image", "the image encoder", True
 
     def size(self, settings: EncoderSettings) -> int:
         return settings.resnet_size
@@ -49,7 +49,7 @@ class ImageEncoderSpec(EncoderSpec):
 class Boxes(ShotStage):
     name, gives, counted_as, label = "boxes", "video", "crops_encoded", "Encoding boxes"
     needs: ClassVar[tuple[str, ...]] = ("people",)
-    encoder = ImageEncoderSpec()
+    encoder, holds = ImageEncoderSpec(), "vectors"
 
     def is_used(self, settings: Settings, summary: Summary) -> bool:
         return settings.streams.video and not settings.encoders.imported

@@ -12,15 +12,16 @@ from storyqa.pipeline.config import Settings
 from storyqa.pipeline.stages.encoders import EncoderSpec
 from storyqa.pipeline.stages.index import Summary
 from storyqa.pipeline.stages.per_shot import ShotStage
+from storyqa.pipeline.stages.plan import Plan
 
 
 class DetectorSpec(EncoderSpec):
-    kind, title = "detector", "the detector"
+    kind, title, tolerates_bf16 = "detector", "the detector", True
 
     def load(self, location: Path, size: int, device: Any, dtype: Any) -> Any:
         from storyqa.features.encoders.detector import PersonDetector
 
-        return PersonDetector(location, device)
+        return PersonDetector(location, device, dtype)
 
 
 class _Found(Struct):
@@ -36,10 +37,19 @@ class Detections(ShotStage):
         encodes_boxes = settings.streams.video and not settings.encoders.imported
         return encodes_boxes and summary.boxes_from_detector
 
+    def contents(self, plan: Plan, group: str) -> tuple[str, list[str]]:
+        shots, files = super().contents(plan, group)
+        return shots, [file for file in files if file not in plan.summary.boxed]
+
+    def shots(self, plan: Plan, group: str) -> list[Shot]:
+        return [shot for shot in plan.index.shots(group) if shot.scene not in plan.summary.boxed]
+
     def record(self, shot: Shot, pixels: str, results: list[Any]) -> Record:
         return Record(_Found(pixels, results))
 
     def revise_shot(self, shot: Shot, shard: Shard) -> Shot:
+        if shot.id not in shard:
+            return shot
         frames = [
             replace(frame, boxes=tuple(map(Box, rects)))
             for frame, rects in zip(shot.frames, shard.notes(shot.id, _Found).rects, strict=True)

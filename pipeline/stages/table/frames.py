@@ -22,8 +22,7 @@ class Frames(Boxes):
         return coverage.frames
 
     def contents(self, plan: Plan, group: str) -> tuple[str, list[str]]:
-        files = (frame.source for shot in self.shots(plan, group) for frame in shot.frames)
-        return plan.summary.groups[group].frames, list(dict.fromkeys(files))
+        return plan.summary.groups[group].frames, self.listed(self.shots(plan, group))[1]
 
     def shots(self, plan: Plan, group: str) -> list[Shot]:
         rate = plan.settings.data.samples_per_second

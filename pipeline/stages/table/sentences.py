@@ -34,7 +34,7 @@ class Sentences(TextStage):
     def line_notes(self, plan: Plan, group: str) -> dict[str, Notes]:
         return {
             shot_key(shot.id): [(line, wording.sentences(line)) for line in shot.pieces()]
-            for shot in plan.text(self, group)
+            for shot in plan.text(group)
         }
 
     def inputs(self, plan: Plan, group: str) -> Inputs:

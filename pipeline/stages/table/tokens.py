@@ -41,7 +41,7 @@ class Tokens(Stage):
     def build(self, plan: Plan, wanted: Mapping[str, Inputs]) -> int:
         tokenize = self.encoder.load(plan.encoders.location(self.encoder))
         for group, inputs in wanted.items():
-            questions, text = plan.index.questions(group), plan.text(self, group)
+            questions, text = plan.index.questions(group), plan.text(group)
             records = tokens.token_records(questions, text, tokenize, plan.summary.files)
             write_shard(plan.feature_set(self).shard(group), inputs, records)
         return len(wanted)

@@ -1,0 +1,66 @@
+"""Gives people the names of the cast pictures that they look like."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby, pairwise, product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from storyqa.features.boxes import BoxRow
+from storyqa.features.tracks import FURTHEST_STEP, LONGEST_GAP, step
+
+Floats = NDArray[np.float32]
+
+_CHANGE_BY_MOVING = 0.25  # how much less alike two boxes may be, for a step of their whole size
+
+
+def name_people(
+    rows: Sequence[BoxRow], vectors: Floats, cast: Mapping[str, Floats], likeness: float
+) -> list[str]:
+    """A name for each of one video's rows, or nothing. The rows are in time order.
+
+    An appearance takes a name if any of its boxes has a cosine of `likeness` with a picture of it.
+    """
+    vectors, names = _unit(vectors), list(cast)
+    alike = np.stack([(vectors @ _unit(own).T).max(1) for own in cast.values()], 1)  # [rows, names]
+    appearance, best = _appearances(rows, vectors, likeness), np.full_like(alike, -1)
+    np.maximum.at(best, appearance, alike)
+    best = np.where(alike.max(1, keepdims=True) >= likeness, alike, best[appearance])
+    # Nobody is twice in one frame: the box that is most like the pictures keeps the name.
+    result, taken = [""] * len(rows), set()
+    for index in np.argsort(-alike.max(1), kind="stable").tolist():
+        name, time = names[best[index].argmax()], rows[index].time
+        if best[index].max() >= likeness and (name, time) not in taken:
+            taken.add((name, time))
+            result[index] = name
+    return result
+
+
+def _appearances(rows: Sequence[BoxRow], vectors: Floats, likeness: float) -> NDArray[np.int64]:
+    """Numbers the stretches over which one person stays in view.
+
+    Someone who enters or turns looks different for a moment. But a box that has hardly moved must
+    look the same, or a cut has put someone else in its place.
+    """
+    frames = [list(own) for _, own in groupby(range(len(rows)), key=lambda n: rows[n].time)]
+    numbers = np.arange(len(rows))
+    for earlier, later in pairwise(frames):
+        pairs = [(float(vectors[a] @ vectors[b]), a, b) for a, b in product(earlier, later)]
+        free = {*earlier, *later}
+        for cosine, a, b in sorted(pairs, reverse=True):
+            if {a, b} <= free and cosine >= likeness - _leeway(rows[a], rows[b]):
+                numbers[b] = numbers[a]
+                free -= {a, b}
+    return numbers
+
+
+def _leeway(first: BoxRow, second: BoxRow) -> float:
+    """How much less alike two boxes of one person may be. It grows as the box moves."""
+    moved = step(first.rect, second.rect) if first.rect and second.rect else 0.0
+    is_near = second.time - first.time <= LONGEST_GAP and moved <= FURTHEST_STEP
+    return _CHANGE_BY_MOVING * moved if is_near else -np.inf
+
+
+def _unit(vectors: Floats) -> Floats:
+    unit: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    return unit

@@ -1,0 +1,99 @@
+"""The questions of a page, each with its answer and with what the model went by."""
+
+import base64
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from storyqa.features.boxes import BoxRow, visible_part
+from storyqa.features.faults import Fault
+from storyqa.features.media.frames import read_frames
+from storyqa.features.records import Frame
+from storyqa.model.example import Evidence
+from storyqa.pipeline.data.splits import Item
+from storyqa.pipeline.evaluation.metrics import Prediction, level_title
+from storyqa.pipeline.runtime.progress import progress_bar
+
+_MOST_PICTURES = 4000  # about 6 kB each; past this, questions get fewer than three
+_THUMBNAIL = 288, 216
+
+Script = tuple[tuple[str, float, str], ...]  # each line's stream, time and text
+Drawn = dict[tuple[str, float], tuple[int, int, int]]  # a frame's picture, width and height
+
+
+class Cards:
+    def __init__(self) -> None:
+        self.questions: list[dict[str, Any]] = []
+        self._pictures: list[str] = []
+        self._scripts: dict[Script, int] = {}  # the questions on a scene share one
+
+    def add(
+        self,
+        root: Path,
+        items: Iterable[Item],
+        predictions: Sequence[Prediction],
+        evidence: Sequence[Sequence[Evidence]],
+    ) -> None:
+        boxes = [[one.segment.origin for one in own if one.stream == "video"] for own in evidence]
+        shown = max(1, (_MOST_PICTURES - len(self._pictures)) // len(boxes))
+        drawn = self._draw(root, [row for own in boxes for row in own[:shown]])
+        for (question, example), prediction, own in zip(items, predictions, evidence, strict=True):
+            streams = ("subtitles", example.subtitles), ("meta", example.meta)
+            script = tuple(
+                (name, line.start, line.text) for name, lines in streams for line in lines
+            )
+            self.questions.append(
+                {
+                    "id": str(question.id),
+                    "clip": question.clip,
+                    "level": level_title(question.level),
+                    "text": question.text,
+                    "options": question.options,
+                    "answer": question.answer,
+                    "characters": sorted(example.cast),
+                    "script": self._scripts.setdefault(script, len(self._scripts)),
+                    "evidence": [_evidence(one, drawn) for one in own],
+                    **choice(prediction),
+                }
+            )
+
+    def content(self) -> dict[str, Any]:
+        scripts = list(self._scripts)
+        return {"questions": self.questions, "scripts": scripts, "pictures": self._pictures}
+
+    def _draw(self, root: Path, rows: Sequence[BoxRow]) -> Drawn:
+        """Thumbnails of the frames that can still be read. The page does without the others."""
+        frames = [Frame(*key, ()) for key in sorted({(row.source, row.time) for row in rows})]
+        drawn = {}
+        with progress_bar("Drawing frames", len(frames), "frame", leave=False) as bar:
+            for frame, image in zip(frames, read_frames(root, frames), strict=True):
+                bar.update()
+                if not isinstance(image, Fault):
+                    drawn[frame.source, frame.time] = len(self._pictures), *image.size
+                    thumbnail, content = image.copy(), io.BytesIO()
+                    thumbnail.thumbnail(_THUMBNAIL)
+                    thumbnail.save(content, "JPEG", quality=60)
+                    self._pictures.append(base64.b64encode(content.getvalue()).decode())
+        return drawn
+
+
+def choice(prediction: Prediction) -> dict[str, Any]:
+    probabilities = [round(share, 4) for share in prediction.probabilities]
+    return {"probabilities": probabilities, "prediction": prediction.prediction}
+
+
+def _evidence(one: Evidence, drawn: Drawn) -> dict[str, Any]:
+    segment, row = one.segment, one.segment.origin
+    described = {
+        "stream": one.stream,
+        "time": segment.start,
+        "text": segment.text or segment.character,
+        "weight": round(one.weight, 3),
+    }
+    if row and (row.source, row.time) in drawn:
+        described["picture"], width, height = drawn[row.source, row.time]
+        if part := visible_part(row.rect, width, height):
+            sizes = (width, height) * 2
+            described["rect"] = [round(c / size, 4) for c, size in zip(part, sizes, strict=True)]
+    return described
