@@ -31,11 +31,11 @@ LAUNCH = $(if $(NPROC)$(TORCHRUN),$(DISTRIBUTED) -m -- storyqa.pipeline,$(STORYQ
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help install demo audit inspect features index tokens detections boxes status train val-eval \
-	test-eval ablate compare runs report test check bench
+.PHONY: help install demo audit inspect features index tokens speech detections cast boxes status \
+	train val-eval test-eval ablate compare runs report test check bench
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-32s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-42s %s\n", $$1, $$2}' Makefile
 
 install: $(INSTALLED) ## Create .venv and install storyqa in it
 
@@ -55,7 +55,7 @@ inspect: $(INSTALLED) ## Show QUESTION (or all) as a model will get it
 features: $(INSTALLED) ## Bring the shards up to date with DATA
 	@$(STORYQA) features $(ON_DATA) $(REPLACING)
 
-index tokens detections boxes: $(INSTALLED) ## Run one stage of features
+index tokens speech detections cast boxes: $(INSTALLED) ## Run one stage of features
 	@$(STORYQA) features --stage $@ $(ON_DATA)
 
 status: $(INSTALLED) ## Say what is stale and why, and list the feature sets

@@ -118,7 +118,12 @@ def _answerer(common: Common, run: str | None, cache: Path | None) -> "Answerer"
 @click.argument("folder", type=click.Path(path_type=Path))
 @run_option
 def export(common: Common, folder: Path, run: str) -> None:
-    """Write a run as a folder that answers elsewhere."""
+    """Write a run as a folder that answers elsewhere.
+
+    \b
+    Example:
+      storyqa export my-model --run longer
+    """
     from storyqa.pipeline.store.export import export_run
     from storyqa.pipeline.store.runs import Run
 

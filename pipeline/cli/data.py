@@ -12,7 +12,12 @@ from storyqa.pipeline.cli.common import Common, common_options, data_option
 @click.option("--story", is_flag=True, help="Add scene questions on order, characters and detail.")
 @click.option("--seed", default=0, show_default=True)
 def sample(folder: Path, story: bool, seed: int) -> None:
-    """Write a small generated drama, in DramaQA's layout."""
+    """Write a small generated drama, in DramaQA's layout.
+
+    \b
+    Example:
+      storyqa sample demo-data
+    """
     from storyqa.features.sample import write_sample
 
     write_sample(folder, story=story, seed=seed)
@@ -23,7 +28,12 @@ def sample(folder: Path, story: bool, seed: int) -> None:
 @common_options
 @data_option
 def audit(common: Common, data: Path | None) -> None:
-    """Check a dataset before any compute is spent."""
+    """Check a dataset before any compute is spent.
+
+    \b
+    Example:
+      storyqa audit --data films --config ready
+    """
     from storyqa.features.faults import raise_together
     from storyqa.pipeline.stages.audit import audit_dataset
 
@@ -38,7 +48,12 @@ def audit(common: Common, data: Path | None) -> None:
 @click.option("--question", "ids", multiple=True, metavar="ID", help="Repeatable. Default: all.")
 @click.option("--frames", type=click.Path(path_type=Path), help="A folder for the sampled frames.")
 def inspect(common: Common, data: Path | None, ids: tuple[str, ...], frames: Path | None) -> None:
-    """Show questions as a model will get them."""
+    """Show questions as a model will get them.
+
+    \b
+    Example:
+      storyqa inspect --data films --question q17 --frames frames
+    """
     from storyqa.features.datasets import read_dataset
     from storyqa.features.faults import raise_together
     from storyqa.pipeline.runtime.progress import say
@@ -66,7 +81,13 @@ def inspect(common: Common, data: Path | None, ids: tuple[str, ...], frames: Pat
 )
 @click.option("--replace", is_flag=True, help="Let DATA take the place of another dataset.")
 def features(common: Common, data: Path | None, stages: tuple[str, ...], replace: bool) -> None:
-    """Bring the shards up to date, and record the settings for new runs."""
+    """Bring the shards up to date, and record the settings for new runs.
+
+    \b
+    Examples:
+      storyqa features --data dramaqa
+      storyqa features --stage tokens
+    """
     from storyqa.pipeline.runtime.progress import counted
     from storyqa.pipeline.stages.update import update_features
 
@@ -84,7 +105,12 @@ def features(common: Common, data: Path | None, stages: tuple[str, ...], replace
 @common_options
 @data_option
 def status(common: Common, data: Path | None) -> None:
-    """Say what is stale and why, and list the feature sets."""
+    """Say what is stale and why, and list the feature sets.
+
+    \b
+    Example:
+      storyqa status --work work
+    """
     from storyqa.pipeline.stages.staleness import describe
     from storyqa.pipeline.stages.status import list_sets, sets_table
     from storyqa.pipeline.stages.status import status as stale_shards

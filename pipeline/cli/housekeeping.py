@@ -14,7 +14,13 @@ _remove = click.option("--remove", is_flag=True, help="Remove those that NAMES g
 @_names
 @_remove
 def runs(common: Common, names: tuple[str, ...], remove: bool) -> None:
-    """List the runs, or remove those named."""
+    """List the runs, or remove those named.
+
+    \b
+    Examples:
+      storyqa runs
+      storyqa runs --remove longer
+    """
     from storyqa.pipeline.evaluation.listing import list_run, runs_table
     from storyqa.pipeline.store.runs import Run
 
@@ -38,7 +44,13 @@ def runs(common: Common, names: tuple[str, ...], remove: bool) -> None:
 @_names
 @_remove
 def sets(common: Common, names: tuple[str, ...], remove: bool) -> None:
-    """List the feature sets, or remove those named."""
+    """List the feature sets, or remove those named.
+
+    \b
+    Examples:
+      storyqa sets
+      storyqa sets --remove boxes.1a2b3c4d5e
+    """
     from storyqa.pipeline.stages.status import list_sets, sets_table
     from storyqa.pipeline.store.sets import feature_sets
 

@@ -41,7 +41,12 @@ def ablate(
     split: str,
     style: str,
 ) -> None:
-    """Run a study: tables, streams, story, or a TOML file."""
+    """Run a study: tables, streams, story, or a TOML file.
+
+    \b
+    Example:
+      storyqa ablate streams --seed 0 --seed 1 --format markdown
+    """
     from storyqa.pipeline.layers import layered
     from storyqa.pipeline.runtime.world import init_world
     from storyqa.pipeline.study.study import Study
@@ -79,6 +84,10 @@ def compare(
     """Tabulate all runs, or those that match RUNS, scoring any whose results are not current.
 
     One of RUNS may be a table of another tool's answers, with the columns id and answer.
+
+    \b
+    Example:
+      storyqa compare default longer --reference default
     """
     from storyqa.pipeline.study.compare import compare as compare_entries
     from storyqa.pipeline.study.entries import gather_entries
@@ -98,7 +107,12 @@ def compare(
 def report(
     common: Common, run: str, split: str, controls: bool, no_data: bool, against: str | None
 ) -> None:
-    """Write a run's report, as one HTML file."""
+    """Write a run's report, as one HTML file.
+
+    \b
+    Example:
+      storyqa report --run longer --against default
+    """
     evaluator = common.evaluator()
     evaluation = evaluator.open(run, split)
     other = evaluator.open(against, split) if against else None

@@ -33,7 +33,12 @@ def train(
     start_from: str,
     data: Path | None,
 ) -> None:
-    """Train a run, or resume it."""
+    """Train a run, or resume it.
+
+    \b
+    Example:
+      storyqa train --run longer --config story --set train.epochs=8
+    """
     from storyqa.pipeline.models.registry import require_known_kind
     from storyqa.pipeline.stages.source import DataSource
     from storyqa.pipeline.stages.update import update_for_run
@@ -77,7 +82,12 @@ def train(
 def evaluate(
     common: Common, run: str, split: str, controls: bool, data: Path | None, by: str
 ) -> None:
-    """Score a run's best checkpoint, or an export."""
+    """Score a run's best checkpoint, or an export.
+
+    \b
+    Example:
+      storyqa eval --run longer --split val --controls
+    """
     evaluation = common.evaluator().open(run, split, data and data.expanduser())
 
     from storyqa.pipeline.runtime.world import init_world

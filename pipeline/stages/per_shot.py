@@ -80,7 +80,8 @@ class ShotStage(Stage):
     def build(self, plan: "Plan", wanted: Mapping[str, Inputs]) -> int:
         """Counts the boxes looked at. A faulty frame holds back its own shard alone."""
         target, made_with = plan.feature_set(self), self.made_with(plan)
-        alike = [n for n, stage in all_stages().items() if getattr(stage, "holds", 0) == self.holds]
+        shot_stages = [stage for stage in all_stages().values() if isinstance(stage, ShotStage)]
+        alike = {self.name, *(s.name for s in shot_stages if s.holds and s.holds == self.holds)}
         others = [one for one in feature_sets(plan.work) if one.stage in alike]
         groups = {}
         for group in wanted:

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from storyqa.features.faults import UserError
+from storyqa.pipeline.cli import storyqa
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import layered
+from tests.support import invoke
 
 ROOT = Path(__file__).parents[2]
 
@@ -74,3 +76,10 @@ def test_the_manual_lists_exactly_the_settings():
 def test_the_paper_preset_keeps_what_no_preset_set():
     own = Settings().updated({"data.boxes": "frame", "model.max_tokens": 50})
     assert layered(own, ["paper"]) == own
+
+
+@pytest.mark.parametrize("name", storyqa.commands)
+def test_each_commands_help_has_examples_with_its_own_options(name):
+    examples = re.findall(rf"^ +storyqa {name}\b(.*)", invoke(name, "--help").stdout, re.MULTILINE)
+    known = {option for parameter in storyqa.commands[name].params for option in parameter.opts}
+    assert examples and set(re.findall(r"--[\w-]+", " ".join(examples))) <= known
