@@ -119,10 +119,12 @@ class _Drama:
         self._ask_about_loss(one)
 
     def meeting(self) -> None:
-        """Someone arrives alone, and then tells a friend what they have lost."""
+        """Two friends arrive in turn, and one tells the other what they have lost."""
         one, friend = self._begin_scene(2)
         self._film(one, [(one.name, self._remark()) for _ in range(2)], frames=3, acting=False)
         self._ask_about_looks(one)
+        self._film(friend, [], frames=2, acting=False)
+        self._ask(1, f"What colour is {friend.name}'s coat?", friend.coat, list(COATS), shot=True)
         talk = [
             (friend.name, self._remark()),
             (one.name, f"I lost my {one.thing} at the {one.place}."),

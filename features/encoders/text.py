@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 from transformers import AutoModel
@@ -51,26 +54,43 @@ class CaptionEncoder:
                 f"The image encoder in {folder} shares no space with text. Set encoders.image to "
                 "a model of the SigLIP or CLIP kind, such as google/siglip2-base-patch16-224."
             )
-        self._tokenizer = load_tokenizer(folder, "encoders.image")
         model = load_pretrained(AutoModel, folder, "encoders.image")
-        self._length = model.config.text_config.max_position_embeddings
+        self._tokenizer = _padding_tokenizer(
+            folder, model.config.text_config.max_position_embeddings
+        )
         self._scale, self._device = float(model.logit_scale.detach().exp()), device
         model.vision_model = None
+        # SigLIP 2's table of words is most of its weights, and a text needs only a few rows.
+        embeddings, model.text_model.embeddings = model.text_model.embeddings.to(device), None
         self.network, self.dtype = model.to(device, dtype), dtype
+        embeddings.register_forward_hook(lambda _, __, rows: rows.to(dtype))
+        model.text_model.embeddings = embeddings
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         # SigLIP was trained on lower case at one length, and pools the last place.
-        ids = self._tokenizer(
-            [text.lower() for text in texts],
-            padding="max_length",
-            truncation=True,
-            max_length=self._length,
-        ).input_ids
-        return _by_length(ids, self._encode, self._device)
+        encoded = self._tokenizer.encode_batch([text.lower() for text in texts])
+        return _by_length([one.ids for one in encoded], self._encode, self._device)
 
     def _encode(self, ids: Tensor) -> Tensor:
         vectors = self.network.get_text_features(input_ids=ids).pooler_output
         return self._scale * functional.normalize(vectors.float(), dim=1)
+
+
+def _padding_tokenizer(folder: Path, length: int) -> Any:
+    """Read directly: `transformers` builds SigLIP 2's twice, which takes a second longer."""
+    try:
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        pad = msgspec.json.decode((folder / "tokenizer_config.json").read_bytes())["pad_token"]
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(
+            f"{folder} lacks a whole tokenizer.json or tokenizer_config.json ({error}). "
+            "Download the model again, or correct encoders.image."
+        ) from error
+    pad = pad["content"] if isinstance(pad, dict) else pad
+    tokenizer.encode_special_tokens = True  # a literal "<eos>" in an option is text
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id(pad), pad_token=pad)
+    return tokenizer
 
 
 @torch.inference_mode()

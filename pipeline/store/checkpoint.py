@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -139,7 +140,8 @@ def save_checkpoint(
         for group, members in groups.items()
         for name, value in members.items()
     }
-    checksums = {name: _checksum(array) for name, array in arrays.items()}
+    with ThreadPoolExecutor() as threads:  # zlib releases the GIL
+        checksums = dict(zip(arrays, threads.map(_checksum, arrays.values()), strict=True))
     config = replace(config, settings=config.settings.portable())
     metadata = msgspec.json.encode(_Metadata(config, state, checksums=checksums)).decode()
     with replacing(path) as partial:

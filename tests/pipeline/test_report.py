@@ -39,7 +39,7 @@ def visited(browser, path, width=1280):
 
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory, config):
-    """Two runs, on 40 validation questions with several frames, boxes and lines."""
+    """Two runs, on 50 validation questions with several frames, boxes and lines."""
     folder = tmp_path_factory.mktemp("scenes")
     write_sample(folder / "data", scenes=40)
     project = Project(folder / "data", folder / "work", config)
@@ -57,11 +57,11 @@ def test_the_first_screen_says_what_was_measured(browser, scenes):
     page = opened(browser, scenes)
     facts = page.inner_text("#facts")
     assert "“paper” model" in facts and "resnet.safetensors for pictures" in facts
-    assert "40 validation questions from the sample drama that storyqa generates" in facts
+    assert "50 validation questions from the sample drama that storyqa generates" in facts
     assert page.is_hidden("#sharing") and "AnotherMiss" not in page.content()
     assert "DramaQA" not in page.content() and str(scenes.config.parent) not in page.content()
     level = page.locator("#accuracy tr").nth(1).inner_text()
-    assert re.search(r"from the pixels\s+10\s+[\d.]+ \([\d.]+ to [\d.]+\)", level)
+    assert re.search(r"from the pixels\s+20\s+[\d.]+ \([\d.]+ to [\d.]+\)", level)
     assert "Training step" in page.inner_text("#loss")
     chance = page.locator("#controls tr", has_text="chance")
     assert "20.0" in chance.inner_text() and "(" not in chance.inner_text()
@@ -81,7 +81,7 @@ def test_the_address_holds_the_view(browser, scenes):
     page.reload()
     expect(cards).to_have_count(sum(one["level"] == 1 for one in wrong))
     page.go_back()
-    expect(cards).to_have_count(10)
+    expect(cards).to_have_count(20)
     assert (page.input_value("#level"), page.input_value("#outcome")) == ("Level 1", "")
     title = cards.nth(3).locator("h3").inner_text()
     cards.nth(3).locator("a").click()
@@ -91,15 +91,15 @@ def test_the_address_holds_the_view(browser, scenes):
     page.press("#more", "Enter")
     assert cards.nth(25).evaluate("card => card === document.activeElement")
     page.reload()
-    expect(cards).to_have_count(40)
+    expect(cards).to_have_count(50)
     page.select_option("#character", index=1)
-    assert 0 < cards.count() < 40
+    assert 0 < cards.count() < 50
 
 
 def test_search_finds_words_anywhere_and_marks_them(browser, scenes):
     page = opened(browser, scenes, "--no-controls")
     cards = page.locator("article")
-    for typed, count in [("COAT what", 9), ("zebra", 4), ("02_00", 0), ("Sample02_001_0000", 2)]:
+    for typed, count in [("COAT what", 19), ("zebra", 4), ("02_00", 0), ("Sample02_001_0000", 2)]:
         page.fill("#search", typed)
         assert cards.count() == count
     page.fill("#search", "feeling (")
@@ -115,7 +115,7 @@ def test_two_runs_stand_side_by_side_even_on_a_phone(browser, scenes):
     pairs = zip(scenes.results(), scenes.results("other"), strict=True)
     differing = sum(ours["prediction"] != theirs["prediction"] for ours, theirs in pairs)
     page.select_option("#outcome", "differ")
-    assert differing and page.inner_text("#matches").startswith(f"{differing} of 40")
+    assert differing and page.inner_text("#matches").startswith(f"{differing} of 50")
     assert "Difference" in page.inner_text("#accuracy")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     page.locator("#controls .scrolling").evaluate("table => table.scrollLeft = 300")
