@@ -10,7 +10,7 @@ from storyqa.pipeline.layers import layered
 from storyqa.pipeline.runtime.process import tune_process
 
 # `commands` comes first, while this process is still small: its children start at its size.
-_PARTS = ("commands", "features", "train", "eval", "operations", "video", "answering")
+_PARTS = ("commands", "features", "train", "eval", "operations", "precision", "video", "answering")
 
 
 @click.command()
@@ -28,7 +28,9 @@ _PARTS = ("commands", "features", "train", "eval", "operations", "video", "answe
     help="The sizes for `commands`, as multiples of DramaQA's.",
 )
 @click.option(
-    "--video", type=click.Path(exists=True, path_type=Path), help="Your own, for `video`."
+    "--video",
+    type=click.Path(exists=True, path_type=Path),
+    help="Your own, for `video` and `precision`.",
 )
 @click.option(
     "--data", type=click.Path(exists=True, path_type=Path), help="Your videos, for `answering`."
@@ -46,27 +48,36 @@ def main(
 ) -> None:
     """Time the named parts, or all of them. Leave the machine otherwise idle."""
     settings = layered(Settings(), [], sets)
+    lacking = {"precision": "" if video else "--video", "answering": "" if data else "--data"}
     with tempfile.TemporaryDirectory(prefix="storyqa-bench-") as name:
         folder = Path(name)
         for part in (part for part in _PARTS if part in parts or not parts):
+            if option := lacking.get(part):
+                click.echo(f"The part `{part}` is left out, since it needs {option}.\n")
+                continue
             if part == "commands":
                 from benchmarks.commands import commands
 
                 for scale in scales:
                     click.echo(f"{commands(folder, scale, seed, sets)}\n")
                 continue
-            from benchmarks import answering, footage, operations, ratios
+            if part in (
+                "video",
+                "answering",
+            ):  # as the command does; a contest does so for each side
+                tune_process()
+            from benchmarks import answering, footage, operations, precision, ratios
 
             if part == "features":
                 table = ratios.features(folder, settings, seed, rounds)
-            elif part == "video":
-                table = footage.footage(folder, settings, seed, video)
             elif part == "operations":
                 table = operations.operations(folder, settings, seed)
-            elif part == "answering":
-                tune_process()
-                table = "`answering` needs --data."
-                table = answering.answering(folder, settings, data, videos) if data else table
+            elif part == "video":
+                table = footage.footage(folder, settings, seed, video)
+            elif part == "precision" and video:
+                table = precision.precision(settings, video)
+            elif part == "answering" and data:
+                table = answering.answering(folder, settings, data, videos)
             else:
                 table = ratios.model(folder, settings, seed, rounds, training=part == "train")
             click.echo(f"{table}\n")

@@ -1,4 +1,4 @@
-"""Each stage's time for a minute of video, with the real detector and ResNet-152."""
+"""Each stage's time for a minute of video, for the paper's model and the ready one."""
 
 import shutil
 import time
@@ -13,12 +13,15 @@ from storyqa.features.media.video import probe, sample_video
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.runtime import tables
+from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.source import DataSource
 from storyqa.pipeline.stages.update import update_features
+from storyqa.pipeline.stages.workers import load_encoder
 from storyqa.pipeline.store.workdir import WorkFolder
 
 
 def footage(folder: Path, settings: Settings, seed: int, video: Path | None) -> str:
-    """The generated video shows nobody, so there the boxes stage encodes whole frames."""
+    """The generated video is silent and shows nobody, so its boxes are whole frames."""
     (data := folder / "footage").mkdir()
     name = f"film{video.suffix if video else '.mp4'}"
     if video:
@@ -26,21 +29,26 @@ def footage(folder: Path, settings: Settings, seed: int, video: Path | None) -> 
     else:
         _write_video(data / name, seed)
     (data / "questions.csv").write_text("video,question,option_a,option_b\nfilm,Who?,Ann,Bo\n")
-    (data / "film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nAnn: Hello.\n")
     weights = workload.write_resnet(folder / "footage.safetensors", RESNET_152)
-    settings = layered(settings, [], [f"encoders.image={weights}", "streams.meta=false"])
+    paper = layered(settings, [], [f"encoders.image={weights}", "streams.subtitles=false"])
     seconds, rate = probe(data, name).end, settings.data.samples_per_second
     rows = [["A minute of video", "Seconds"]]
 
     def note(label: str, started: float) -> None:
         rows.append([label, f"{(time.perf_counter() - started) * 60 / seconds:.1f}"])
 
-    for stage in ("index", "tokens", "detections", "boxes"):
-        if stage == "boxes" and not video:
-            settings = settings.updated({"data.boxes": "frame"})
-        started = time.perf_counter()
-        update_features(WorkFolder(folder / "footage-work"), settings, data, [stage])
-        note(f"{stage} stage", started)
+    for preset, own in (("paper", paper), ("ready", layered(settings, ["ready"]))):
+        work = WorkFolder(folder / f"footage-{preset}")
+        plan = Plan(work, own, DataSource(work, data)).switch_off_absent_streams()
+        for stage in plan.stages:
+            if stage.name == "boxes" and not video:
+                own = own.updated({"data.boxes": "frame"})
+            if stage.encoder:  # loading is no part of a minute's cost
+                load_encoder(stage.encoder, plan)
+                plan.source.stamps.save()
+            started = time.perf_counter()
+            update_features(work, own, data, [stage.name])
+            note(f"{preset}: {stage.name}", started)
     started = time.perf_counter()
     for _ in sample_video(data, name, np.arange(0, seconds, 1 / rate).tolist()):
         pass

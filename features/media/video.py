@@ -1,5 +1,7 @@
 """Samples a video by timestamp, straight from the file. Times are those that a player shows."""
 
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
@@ -33,6 +35,11 @@ class VideoFacts(NamedTuple):
     subtitle_tracks: int
 
 
+class _Survey(NamedTuple):
+    picture_end: float
+    stamps: Sequence[int]  # of every frame, in order, if the packets tell them exactly
+
+
 def probe(root: Path, source: str) -> VideoFacts:
     with open_video(root, source) as (container, stream):
         origin, first = (
@@ -49,7 +56,7 @@ def probe(root: Path, source: str) -> VideoFacts:
         tracks = len(container.streams.audio), len(container.streams.subtitles)
         has_index = container.format.name.startswith("mov")
     if not (has_index and end > 0):  # other headers may give the sound's length, or none
-        found = _picture_end(root, source, (root / source).stat().st_ctime_ns) - origin
+        found = _survey(root, source, (root / source).stat().st_ctime_ns).picture_end - origin
         end = end if 0 < end < found + _TOLERATED_SHORTFALL else found
     if not 0 < end <= MAX_SECONDS:
         problem = f"it lasts {end:,.0f} s, and must last between 0 and {MAX_SECONDS:,}"
@@ -59,14 +66,16 @@ def probe(root: Path, source: str) -> VideoFacts:
 
 def sample_video(root: Path, source: str, times: Sequence[float]) -> Iterator[Image.Image]:
     """The frame on screen at each of the ascending `times`."""
-    _picture_end(root, source, (root / source).stat().st_ctime_ns)
+    survey = _survey(root, source, (root / source).stat().st_ctime_ns)
     with open_video(root, source) as (container, stream):
         origin = clock_origin(container, stream)
+        times = [origin + time + _ROUNDING_SECONDS for time in times]
+        needed = _needed_stamps(survey.stamps, [time / stream.time_base for time in times])
         frames: Iterator[Any] = iter(())
         shown = coming = None
-        for time in (origin + time + _ROUNDING_SECONDS for time in times):
+        for time in times:
             if shown is None or not 0 <= time - shown.time < _SEEK_AHEAD_SECONDS:
-                shown, frames = _seek(container, stream, time)
+                shown, frames = _seek(container, stream, time, needed)
                 if shown is None:
                     raise FaultError(source, "", "it has no frame that can be decoded", _REMEDY)
                 coming = next(frames, None)
@@ -75,11 +84,27 @@ def sample_video(root: Path, source: str, times: Sequence[float]) -> Iterator[Im
             yield as_shown(shown, stream.sample_aspect_ratio)
 
 
-def _seek(container: Any, stream: Any, time: float) -> tuple[Any, Iterator[Any]]:
+def _needed_stamps(stamps: Sequence[int], targets: Sequence[float]) -> set[int] | None:
+    """Of the packet on screen at each target, and of the one before: it may be its other field."""
+    places = (bisect_right(stamps, target) for target in targets)
+    return {stamp for n in places for stamp in stamps[max(0, n - 2) : max(1, n)]} or None
+
+
+def _decoded(container: Any, stream: Any, needed: set[int] | None) -> Iterator[Any]:
+    """It passes over the frames that are not needed, and that no other frame is predicted from."""
+    for packet in container.demux(stream):
+        is_needed = needed is None or packet.pts is None or packet.pts in needed
+        stream.codec_context.skip_frame = "DEFAULT" if is_needed else "NONREF"
+        yield from _timed(packet.decode())
+
+
+def _seek(
+    container: Any, stream: Any, time: float, needed: set[int] | None
+) -> tuple[Any, Iterator[Any]]:
     """A frame at or before `time`, and those after it. A seek can overshoot, so it backs off."""
     for target in (time, time - _SEEK_AHEAD_SECONDS, 0):
         container.seek(max(0, int(target / stream.time_base)), stream=stream)
-        frames = _timed(container.decode(stream))
+        frames = _decoded(container, stream, needed)
         first = next(frames, None)
         if first is not None and first.time <= time:
             break
@@ -91,7 +116,7 @@ def _timed(frames: Iterator[Any]) -> Iterator[Any]:
 
 
 @lru_cache(maxsize=256)
-def _picture_end(root: Path, source: str, changed: int) -> float:
+def _survey(root: Path, source: str, changed: int) -> _Survey:
     """Refuses a file with a part missing, which would decode as quietly as a whole one.
 
     Nothing is decoded here. `changed` keys the cache.
@@ -102,7 +127,8 @@ def _picture_end(root: Path, source: str, changed: int) -> float:
             promised = _seconds(stream, stream.frames)
         can_skip = not container.format.name.startswith(("mov", "avi"))  # these have an index
         end = picture_end = 0.0
-        read_to, skipped = 0, False
+        read_to, skipped, stamps = 0, False, []
+        are_exact = stream.codec_context.name in ("h264", "hevc") and container.format.name != "avi"
         for packet in container.demux():
             if (stamp := packet.dts if packet.pts is None else packet.pts) is None:
                 continue
@@ -118,11 +144,13 @@ def _picture_end(root: Path, source: str, changed: int) -> float:
                     f"it is damaged: it has no picture from {picture_end:.1f} to {first:.1f} s"
                 )
                 raise FaultError(source, "", problem, "Copy or download it again")
+            stamps.append(stamp)
+            are_exact &= packet.pts is not None
             picture_end, skipped = max(picture_end, last), False
     if end < promised - _TOLERATED_SHORTFALL:
         problem = f"it is truncated: it ends at {end:.1f} s of {promised:.1f} s"
         raise FaultError(source, "", problem, "Copy or download it again")
-    return picture_end
+    return _Survey(picture_end, array("q", sorted(stamps) * are_exact))
 
 
 def clock_origin(container: Any, stream: Any) -> float:

@@ -3,8 +3,9 @@
 It works on that library's own layer and weights, so checkpoints do not depend on it.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,10 +37,11 @@ class PackedLayer(nn.Module):
         rate = attention.self.dropout.p * self.layer.training
         mixed = attend_within(heads, sequences, rate).flatten(1)
         rows = attention.output.LayerNorm(rows + attention.output.dropout(merge(mixed)))
-        result: Tensor = output.LayerNorm(rows + output.dropout(contract(expand(rows, "gelu"))))
+        change = output.dropout(contract(functional.gelu(expand(rows))))
+        result: Tensor = output.LayerNorm(rows + change)
         return result
 
-    def _products(self, rows: Tensor) -> Sequence[Any]:
+    def _products(self, rows: Tensor) -> list[Callable[[Tensor], Tensor]]:
         """The query, key and value as one, and then the other three linear layers."""
         layer, device = self.layer, rows.device.type
         own, dense = (
@@ -52,16 +54,8 @@ class PackedLayer(nn.Module):
             joined = _Lowered.apply(torch.get_autocast_dtype(device), *given)
         else:
             joined = [torch.cat(given[:3]), *given[3:6], torch.cat(given[6:9]), *given[9:]]
-        return [_Product(weight, bias) for weight, bias in zip(joined[:4], joined[4:], strict=True)]
-
-
-class _Product(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-
-    def __call__(self, rows: Tensor, activation: str = "none") -> Tensor:
-        product = quick_linear(rows, self.weight, self.bias)
-        return functional.gelu(product) if activation == "gelu" else product
+        pairs = zip(joined[:4], joined[4:], strict=True)
+        return [partial(quick_linear, weight=weight, bias=bias) for weight, bias in pairs]
 
 
 class _Lowered(torch.autograd.Function):

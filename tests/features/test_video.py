@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import pytest
 
@@ -60,3 +61,14 @@ def test_tracks_follow_people_across_a_missed_frame_and_end_after_a_gap():
         row(9, 40),
     ]
     assert track_names(rows) == ["#1", "#2", "#2", "#2", "#1", "Ann", "#3"]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_passing_over_frames_changes_no_sample(tmp_path, name):
+    write_video(tmp_path / name, plain_pictures(120), rate=10, codec="libx264")
+    with av.open(str(tmp_path / name)) as container:
+        frames = [(frame.pict_type, frame.to_image()) for frame in container.decode(video=0)]
+    assert sum(kind == av.video.frame.PictureType.B for kind, _ in frames) > 30
+    for step in (1, 7, 13, 110):
+        found = sample_video(tmp_path, name, [number / 10 for number in range(2, 120, step)])
+        assert [one.tobytes() for one in found] == [one.tobytes() for _, one in frames[2::step]]

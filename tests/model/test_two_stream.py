@@ -193,3 +193,16 @@ def test_the_text_encoder_stays_usable_on_its_own():
     expected = network(ids).last_hidden_state
     scores(model, *EXAMPLES)
     torch.testing.assert_close(network(ids).last_hidden_state, expected)
+
+
+@pytest.mark.parametrize("lowered", [False, True])
+def test_packed_layers_give_the_librarys_states_and_gradients(lowered):
+    encoder, found = tiny_model().encoder, []
+    batch = tiny_model().collate(EXAMPLES)
+    for encode in (lambda *given: encoder._padded(given[0], given[2]), encoder):
+        with torch.autocast("cpu", enabled=lowered):
+            states = encode(batch.ids, batch.positions, batch.text.within)
+        gradients = torch.autograd.grad(states[:, ::2].square().mean(), list(encoder.parameters()))
+        found.append([states.detach(), torch.cat([one.flatten() for one in gradients])])
+    for theirs, ours in zip(*found, strict=True):
+        assert (theirs - ours).norm() < (0.02 if lowered else 1e-4) * theirs.norm()

@@ -62,4 +62,4 @@ def test_the_gpus_vectors_are_the_cpus(raw):
             ours, theirs = (
                 np.vstack([s.rows(key) for key in s]).astype(float) for s in (first, second)
             )
-        assert np.linalg.norm(ours - theirs) < 0.03 * np.linalg.norm(theirs)
+        assert np.linalg.norm(ours - theirs) < 0.015 * np.linalg.norm(theirs)
