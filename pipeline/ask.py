@@ -28,7 +28,7 @@ from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.evaluation.evaluator import scoring_settings
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.models.registry import builder_for
-from storyqa.pipeline.report.cards import Cards
+from storyqa.pipeline.report.cards import Cards, with_a_still
 from storyqa.pipeline.report.page import checked_page, write_answers
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.plan import Plan
@@ -121,7 +121,7 @@ class Answerer:
         place = Path(videos).expanduser().absolute() if videos else None
         if place and not place.exists():
             raise UserError(f"There is no file or folder {videos}.")
-        given = QuestionTable(existing_file(table), place)
+        given = QuestionTable(existing_file(table), place, self._settings.data)
         if subtitles and len(given.queries) > 1:
             raise UserError(
                 "One subtitle file cannot serve several videos. Put each beside its own."
@@ -191,7 +191,8 @@ class Answerer:
         if plan.summary.coverage["test"].subtitles and not self._settings.streams.subtitles:
             shared.append("this model does not read the clip's subtitles.")
         if cards is not None:
-            cards.add(clip.root, split, *scored)
+            shown = list(map(with_a_still, (item.example for item in split), scored.evidence))
+            cards.add(clip.root, split, scored.predictions, shown)
         answers = []
         for (question, example), prediction, evidence in zip(split, *scored, strict=True):
             lacks = notes_on_streams(example, self._settings, bool(self._checkpoint))

@@ -31,17 +31,22 @@ _EVIDENCE_SHARE = 0.1  # of its stream's weight; a lighter moment is left out
 class QuestionTable:
     """`videos` is one video, a folder of them, or None for the table's own folder."""
 
-    def __init__(self, path: Path, videos: Path | None) -> None:
+    def __init__(self, path: Path, videos: Path | None, settings: DataSettings) -> None:
         dataset, is_one_video = Dataset(), bool(videos and videos.is_file())
         required = ("question",) if is_one_video else ("video", "question")
         self.rows = read_table(path, required, dataset, QUESTION_SPELLINGS)
-        if not (0 < len(self.rows) <= MAX_QUESTIONS or dataset.faults):
-            raise UserError(
-                f"{path} has {len(self.rows):,} questions. Give 1 to {MAX_QUESTIONS:,}."
-            )
         root = (videos.parent if is_one_video else videos) if videos else path.parent
-        library = cache(lambda: Library(root, media_files(root), DataSettings(), dataset))
+        library = cache(lambda: Library(root, media_files(root), settings, dataset))
         self.queries: dict[Path, list[Query]] = defaultdict(list)
+        if settings.skip_missing_videos and not is_one_video:
+            count, self.rows = (
+                len(self.rows),
+                [row for row in self.rows if not library().skips(row)],
+            )
+            dataset.notices.append(f"{count - len(self.rows):,} rows are left out: no such video.")
+        if not (0 < len(self.rows) <= MAX_QUESTIONS or dataset.faults):
+            problem = f"{path} has {len(self.rows):,} questions to answer"
+            raise UserError(f"{problem}. Give 1 to {MAX_QUESTIONS:,}.")
         for row in self.rows:
             with dataset.collecting_faults():
                 if videos and is_one_video:

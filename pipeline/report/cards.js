@@ -35,7 +35,8 @@ function frame({ picture, rect, time, text, weight }, hits) {
     html("div", { class: "picture" },
       html("img", { src: `data:image/jpeg;base64,${content.pictures[picture]}`, alt: `The frame at ${clock(time)}` }),
       rect ? html("div", { class: "box", style: `inset: ${inset(rect)}` }) : null),
-    html("figcaption", {}, `${clock(time)} `, marked(text, hits), ` · weight ${percent(weight, 0)}%`));
+    html("figcaption", {}, `${clock(time)} `, marked(text, hits),
+      weight === null ? " · on screen during the line" : ` · weight ${percent(weight, 0)}%`));
 }
 
 // A film has thousands of lines, so they are built when they are opened.

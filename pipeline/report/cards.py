@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from storyqa.features.boxes import BoxRow, visible_part
 from storyqa.features.faults import Fault
 from storyqa.features.media.frames import read_frames
 from storyqa.features.records import Frame
-from storyqa.model.example import Evidence
+from storyqa.model.example import Evidence, Example
 from storyqa.pipeline.data.splits import Item
 from storyqa.pipeline.evaluation.metrics import Prediction, level_title
 from storyqa.pipeline.runtime.progress import progress_bar
@@ -76,6 +77,15 @@ class Cards:
                     thumbnail.save(content, "JPEG", quality=60)
                     self._pictures.append(base64.b64encode(content.getvalue()).decode())
         return drawn
+
+
+def with_a_still(example: Example, evidence: Sequence[Evidence]) -> list[Evidence]:
+    """If the model went by lines alone, adds the frame at the best one. It has no weight."""
+    if not (evidence and example.boxes) or any(one.stream == "video" for one in evidence):
+        return list(evidence)
+    middle = (evidence[0].segment.start + evidence[0].segment.end) / 2
+    nearest = min(example.boxes, key=lambda box: abs(box.start - middle))
+    return [*evidence, Evidence("video", nearest, math.nan)]  # which JSON holds as null
 
 
 def choice(prediction: Prediction) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 // The charts of training and of calibration.
 
-const [WIDTH, HEIGHT] = [340, 190];
-const [LEFT, RIGHT, TOP, BOTTOM] = [46, WIDTH - 30, 26, HEIGHT - 34];
+const [WIDTH, HEIGHT] = [340, 200];
+const [LEFT, RIGHT, TOP, BOTTOM] = [46, WIDTH - 18, 38, HEIGHT - 34];
 
 // The least round number that is at least `value`, and that has round quarters.
 function roundUp(value) {
@@ -34,7 +34,7 @@ function plot(across, up, series) {
     for (const point of points.filter(({ radius }) => radius)) {
       group.append(
         svg("circle", { cx: x(point.x), cy: y(point.y), r: point.radius }),
-        svg("text", { class: "legend", x: x(point.x) + point.radius + 2, y: y(point.y) + 4 }, point.label ?? ""),
+        svg("text", { class: "legend", "text-anchor": "middle", x: x(point.x), y: y(point.y) - point.radius - 3 }, point.label ?? ""),
       );
     }
     chart.append(group);

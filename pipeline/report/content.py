@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from storyqa.model.example import STREAMS
+from storyqa.pipeline.config import changed
 from storyqa.pipeline.evaluation.controls import REFERENCES, SHUFFLED, SWAPPED
 from storyqa.pipeline.evaluation.evaluate import Evaluation
 from storyqa.pipeline.evaluation.metrics import Prediction, Scores, level_title
@@ -51,6 +52,9 @@ def gather(
         for card, prediction in zip(cards.questions, theirs, strict=False):
             card["other"] = choice(prediction)
         own_notes = [note for note in their_metrics.notes if note not in metrics.notes]
+        unlike = changed(evaluation.settings.portable(), other.settings.portable())
+        if changes := [f"{key}={value}" for key, value in unlike.items()]:
+            own_notes.insert(0, f"It differs in {', '.join(changes)}.")
         content["other"] = name = their_metrics.run
         content["facts"].append(("Beside it", " ".join([f"{name}. {_model(other)}", *own_notes])))
     return content | {"accuracy": _accuracy(metrics.scores, predictions, theirs)}
@@ -97,17 +101,17 @@ def _accuracy(
 def _controls(evaluation: Evaluation, metrics: Metrics) -> list[tuple[str, list[float | None]]]:
     """A cell is None where the control found nothing to change."""
     altered = {name: own for name, own in metrics.controls.items() if name not in REFERENCES}
-    changed = set()
+    touched = set()
     for question, example in evaluation.split if altered else ():
         streams = dict(zip(STREAMS, example.streams, strict=True))
         names = [SWAPPED.format(stream) for stream, own in streams.items() if own]
         names += [SHUFFLED] * any(len({one.start for one in own}) > 1 for own in streams.values())
-        changed |= {(name, level) for name in names for level in (str(question.level), None)}
+        touched |= {(name, level) for name in names for level in (str(question.level), None)}
     rows = []
     for name, values in _columns(altered):
         levels = [*altered[name].levels, None, None]
         cells = zip(values, levels, strict=True)
-        rows.append((name, [value if (name, level) in changed else None for value, level in cells]))
+        rows.append((name, [value if (name, level) in touched else None for value, level in cells]))
     return rows
 
 
