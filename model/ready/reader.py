@@ -94,14 +94,9 @@ class Reader(nn.Module):
 
 
 class AdaptedLinear(nn.Module):
-    """A frozen linear layer, plus a low-rank update that starts at zero (LoRA).
-
-    T5's layers differ 30-fold in the size of their weights, and Adam's steps do not. So the update
-    is multiplied by that size, relative to a new layer's.
-    """
+    """A frozen linear layer, plus a low-rank update that starts at zero (LoRA)."""
 
     weight: Tensor
-    gain: Tensor
 
     def __init__(self, layer: nn.Linear, rank: int) -> None:
         super().__init__()
@@ -112,7 +107,6 @@ class AdaptedLinear(nn.Module):
         self.up = nn.Linear(rank, layer.out_features, bias=False) if rank else None
         if self.up:
             nn.init.zeros_(self.up.weight)
-            self.register_buffer("gain", self.weight.norm() * (3 / layer.out_features) ** 0.5)
 
     def forward(self, rows: Tensor) -> Tensor:
         weight = self.weight
@@ -121,4 +115,4 @@ class AdaptedLinear(nn.Module):
                 self._lowered = weight.bfloat16()
             weight, rows = self._lowered, rows.bfloat16()
         result = self._linear(rows, weight)
-        return result + self.up(self.down(rows) * self.gain) if self.up and self.down else result
+        return result + self.up(self.down(rows)) if self.up and self.down else result

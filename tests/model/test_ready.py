@@ -176,8 +176,7 @@ def test_training_starts_at_the_untrained_answers_and_reaches_every_part(tokeniz
         model(model.collate(examples)).log_softmax(1)[:, 0].sum().backward()
         optimizer.step()
     assert [n for n, weight in model.named_parameters() if torch.equal(weight, before[n])] == []
-    stored = {name.removesuffix(".weight") for name in before if name.startswith("reader")}
-    assert {name.rpartition(".")[2] for name in stored} == {"up", "down", "gain"}
+    assert all(".up." in name or ".down." in name for name in before if name.startswith("reader"))
 
 
 def test_the_reader_gives_the_likelihood_of_each_option_decoded_alone(tokenizer):
