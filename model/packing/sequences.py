@@ -115,7 +115,7 @@ def attend_one_by_one(
         mask = None
         if sources.options is not None:
             mask = sources.bias(q.dtype)[number, :, : q.size(1), : k.size(1)]
-        if dropout_rate:  # the fused CPU kernel has no dropout
+        if dropout_rate or q.requires_grad:  # the fused kernel has no dropout, and a slow gradient
             logits = (q * scale) @ k.mT
             if mask is not None:
                 logits += mask

@@ -26,7 +26,7 @@ from storyqa.pipeline.runtime.world import World
 Collate = Callable[[Sequence[Example]], Tensors]
 
 # Training keeps every layer's activations, so its micro-batches are smaller.
-_TRAINING_TOKENS = {"cpu": 768, "cuda": 16_384}
+_TRAINING_TOKENS = {"cpu": 2048, "cuda": 16_384}
 _SCORING_TOKENS = {"cpu": 2560, "cuda": 65_536}
 _MOST_WORKERS = 8
 
