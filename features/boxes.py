@@ -1,17 +1,16 @@
 """Person boxes to vectors: which crops a shot needs, and how their rows are stored."""
 
 import math
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 from PIL import Image
 
-from storyqa.features.faults import Fault, UserError
+from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
-from storyqa.features.media.frames import is_image, read_frames
+from storyqa.features.media.frames import is_image
 from storyqa.features.records import Frame, Rect, Shot
 from storyqa.features.shards import Record
 
@@ -75,18 +74,8 @@ def visible_part(rect: Rect | None, width: int, height: int) -> tuple[int, int, 
 
 
 def cut_crops(
-    root: Path, frames: Sequence[Frame], size: tuple[int, int], resample: Image.Resampling
-) -> tuple[list[NDArray[np.uint8]], list[Fault | None]]:
-    """A [height, width, 3] crop for each box of each readable frame, and each frame's fault."""
-    crops: list[NDArray[np.uint8]] = []
-    faults: list[Fault | None] = []
-    for frame, image in zip(frames, read_frames(root, frames), strict=True):
-        if isinstance(image, Fault):
-            faults.append(image)
-            continue
-        faults.append(None)
-        for box in frame.boxes:
-            part = visible_part(box.rect, *image.size)
-            # The whole box is resized: a centre crop would keep a third of a standing person.
-            crops.append(np.asarray((image.crop(part) if part else image).resize(size, resample)))
-    return crops, faults
+    image: Image.Image, frame: Frame, size: tuple[int, int], resample: Image.Resampling
+) -> list[NDArray[np.uint8]]:
+    """[height, width, 3] for each box. A centre crop would keep a third of a standing person."""
+    parts = (visible_part(box.rect, *image.size) for box in frame.boxes)
+    return [np.asarray((image.crop(p) if p else image).resize(size, resample)) for p in parts]

@@ -14,7 +14,7 @@ from transformers import AutoModelForObjectDetection
 from storyqa.features.encoders.pretrained import load_image_processor, load_pretrained
 from storyqa.features.encoders.resnet import TunedResNet
 from storyqa.features.faults import Fault, UserError
-from storyqa.features.media.frames import read_frames
+from storyqa.features.media.stills import read_changes
 from storyqa.features.records import Frame, Rect
 
 _CONFIDENCE = 0.8
@@ -36,13 +36,16 @@ class PersonDetector:
         self._resizing = {"size": _SIZE} if self._processor.size.get("shortest_edge") else {}
 
     def __call__(self, root: Path, frames: Sequence[Frame]) -> list[list[Rect] | Fault]:
-        return [
-            image if isinstance(image, Fault) else self.people(image)
-            for image in read_frames(root, frames)
-        ]
+        found: list[list[Rect] | Fault] = []
+        for image in read_changes(root, frames):
+            if image is None:
+                found.append(found[-1])
+            else:
+                found.append(image if isinstance(image, Fault) else self._people(image))
+        return found
 
     @torch.inference_mode()
-    def people(self, image: Image.Image) -> list[Rect]:
+    def _people(self, image: Image.Image) -> list[Rect]:
         """One frame at a time: in a batch, padding would change its boxes."""
         inputs = self._processor(image, return_tensors="pt", **self._resizing).to(self._device)
         with torch.autocast(self._device.type, self.dtype, enabled=self.dtype != torch.float32):

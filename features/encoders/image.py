@@ -27,6 +27,8 @@ from storyqa.features.encoders.hub import WEIGHTS
 from storyqa.features.encoders.precision import convolution_dtype
 from storyqa.features.encoders.resnet import load_resnet
 from storyqa.features.faults import Fault, UserError
+from storyqa.features.media.frames import read_frames
+from storyqa.features.media.stills import read_changes
 from storyqa.features.records import Frame
 
 # A CPU is fastest while the activations fit in its cache; a GPU wants enough to fill it.
@@ -45,7 +47,7 @@ class ImageEncoder:
     def __init__(
         self, location: Path, resnet_size: int, device: torch.device, dtype: torch.dtype
     ) -> None:
-        family = image_family(location)
+        family, is_convolutional = image_family(location), True
         if family == "torchvision":
             resnet = load_resnet(WEIGHTS.files(location)[0], device, dtype)
             network: nn.Module = nn.Sequential(resnet, nn.AdaptiveAvgPool2d(1), nn.Flatten())
@@ -56,11 +58,14 @@ class ImageEncoder:
         else:
             load = _load_timm if family == "timm" else _load_transformer
             network, self._preprocessing = load(location, resnet_size)
-            if any(isinstance(module, nn.BatchNorm2d) for module in network.modules()):
+            is_convolutional = any(isinstance(one, nn.BatchNorm2d) for one in network.modules())
+            if is_convolutional:
                 dtype = convolution_dtype(device, dtype)
             network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
             self.dtype = self._input_dtype = dtype
         self.network, self._device, self.gpu_batch_size = network, device, 1
+        # A ResNet's vectors change with the slightest noise, and are promised to be exact.
+        self._read = read_frames if is_convolutional else read_changes
         on_gpu = device.type == "cuda"
         self._turn = threading.Semaphore(_THREADS_ON_A_CARD) if on_gpu else nullcontext()
         self._mean = 255 * torch.tensor(self._preprocessing.mean, device=device)
@@ -75,13 +80,17 @@ class ImageEncoder:
 
     def __call__(self, root: Path, frames: Sequence[Frame]) -> list[NDArray[np.float32] | Fault]:
         """For each frame, its boxes' vectors [boxes, D], or why it could not be read."""
-        crops, faults = cut_crops(root, frames, *self._preprocessing[:2])
+        crops: list[NDArray[np.uint8]] = []
+        places: list[slice | Fault] = []
+        for frame, image in zip(frames, self._read(root, frames), strict=True):
+            if isinstance(image, Image.Image):
+                places.append(slice(len(crops), len(crops) + len(frame.boxes)))
+                crops += cut_crops(image, frame, *self._preprocessing[:2])
+            else:
+                places.append(image or places[-1])
         with self._turn:
-            vectors = iter(self._encode(crops) if crops else ())
-        return [
-            fault or np.stack([next(vectors) for _ in frame.boxes])
-            for frame, fault in zip(frames, faults, strict=True)
-        ]
+            vectors = self._encode(crops) if crops else np.empty(0, np.float32)
+        return [place if isinstance(place, Fault) else vectors[place] for place in places]
 
     @torch.inference_mode()
     def _encode(self, crops: list[NDArray[np.uint8]]) -> NDArray[np.float32]:

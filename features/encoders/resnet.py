@@ -18,7 +18,7 @@ from storyqa.features.encoders.onednn import FusedBlock, onednn_convolution_work
 from storyqa.features.encoders.precision import convolution_dtype, cpu_has_bf16
 from storyqa.features.faults import UserError
 
-_EXACT_BLOCKS = 5  # rounding in these and the stem causes four fifths of a ResNet's error
+_EXACT_BLOCKS = 7  # rounding in these and the stem causes most of a ResNet's error
 
 
 class TunedResNet(nn.Module):

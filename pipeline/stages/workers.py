@@ -18,6 +18,7 @@ import torch
 
 from storyqa.features.encoders.precision import dtype_name
 from storyqa.features.faults import UserError
+from storyqa.features.media.stills import shot_of
 from storyqa.features.records import Frame
 from storyqa.model.packing.kernels import use_fast_kernels
 from storyqa.pipeline.config import RuntimeSettings
@@ -62,7 +63,7 @@ def apply_to_frames(stage: ShotStage, plan: Plan, frames: Sequence[Frame]) -> It
     size = _FRAMES_IN_A_TASK[hardware.chosen_device(runtime).type] // stage.frame_cost or 1
     # Several tasks to a core even in a small job, so that the cores finish together.
     size = min(size, max(1, size // 8, len(frames) // (4 * hardware.cores(runtime))))
-    tasks = [frames[start : start + size] for start in range(0, len(frames), size)]
+    tasks = _tasks(frames, size)
     work = partial(_apply, encoder, plan.source.root)
     spread = _on_cluster if runtime.cluster else _in_threads
     with (
@@ -72,6 +73,16 @@ def apply_to_frames(stage: ShotStage, plan: Plan, frames: Sequence[Frame]) -> It
         for result in results:
             bar.update(len(result))
             yield from result
+
+
+def _tasks(frames: Sequence[Frame], size: int) -> list[list[Frame]]:
+    """A video's shot stays in one task, so that the same frames count as stills in any job."""
+    tasks: list[list[Frame]] = []
+    for _, shot in itertools.groupby(frames, key=shot_of):
+        if not tasks or len(tasks[-1]) >= size:
+            tasks.append([])
+        tasks[-1] += shot
+    return tasks
 
 
 _Work = Callable[[Sequence[Frame]], list[Any]]

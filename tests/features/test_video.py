@@ -4,7 +4,10 @@ import pytest
 
 from storyqa.features.boxes import BoxRow
 from storyqa.features.faults import FaultError
+from storyqa.features.media.footage import WHOLE_FRAME
+from storyqa.features.media.stills import read_changes
 from storyqa.features.media.video import probe, sample_video
+from storyqa.features.records import Frame
 from storyqa.features.tracks import track_names
 from tests.support import plain_pictures, write_video
 
@@ -72,3 +75,14 @@ def test_passing_over_frames_changes_no_sample(tmp_path, name):
     for step in (1, 7, 13, 110):
         found = sample_video(tmp_path, name, [number / 10 for number in range(2, 120, step)])
         assert [one.tobytes() for one in found] == [one.tobytes() for _, one in frames[2::step]]
+
+
+def test_a_frame_is_a_still_only_within_its_shot_and_until_something_changes(tmp_path):
+    pictures = plain_pictures(13, 90)
+    for picture in pictures[4:]:
+        picture[:6, :6] = 255  # a hundredth of the frame
+    write_video(tmp_path / "a.mp4", pictures, rate=1)
+    write_video(tmp_path / "fade.mp4", plain_pictures(30)[::3], rate=1)
+    for name, count, changes in (("a.mp4", 13, [0, 4, 10]), ("fade.mp4", 5, [0, 1, 2, 3, 4])):
+        read = read_changes(tmp_path, [Frame(name, time, WHOLE_FRAME) for time in range(count)])
+        assert [time for time, image in enumerate(read) if image] == changes
