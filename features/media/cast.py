@@ -28,7 +28,8 @@ def read_cast(folder: Path, notices: list[str]) -> dict[str, list[Path]]:
         found[spellings.setdefault(name.casefold(), name)].append(folder / path)
     if not 0 < (count := sum(map(len, found.values()))) <= MAX_PICTURES:
         problem = f"it has {count:,} JPEG, PNG or WebP pictures, and needs 1 to {MAX_PICTURES:,}"
-        raise FaultError(str(folder), "", problem, "Keep a few for each name, such as Ann.jpg")
+        remedy = "Keep a few for each name, such as Ann.jpg, or rename the folder if it is no cast"
+        raise FaultError(str(folder), "", problem, remedy)
     if others := [name for name in files if not is_image(name)]:
         notices.append(
             f"{folder.name}: only JPEG, PNG and WebP are read, and not {', '.join(others)}."

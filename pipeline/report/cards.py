@@ -80,12 +80,12 @@ class Cards:
 
 
 def with_a_still(example: Example, evidence: Sequence[Evidence]) -> list[Evidence]:
-    """If the model went by lines alone, adds the frame at the best one. It has no weight."""
-    if not (evidence and example.boxes) or any(one.stream == "video" for one in evidence):
+    """If the model went by lines, the frame at the best one comes first. It has no weight."""
+    if not (evidence and example.boxes) or evidence[0].stream == "video":
         return list(evidence)
     middle = (evidence[0].segment.start + evidence[0].segment.end) / 2
     nearest = min(example.boxes, key=lambda box: abs(box.start - middle))
-    return [*evidence, Evidence("video", nearest, math.nan)]  # which JSON holds as null
+    return [Evidence("video", nearest, math.nan), *evidence]  # JSON holds that as null
 
 
 def choice(prediction: Prediction) -> dict[str, Any]:
