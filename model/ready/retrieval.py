@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from storyqa.model.example import Example, Segment
 from storyqa.model.ready.wording import When, sentences, when
 from storyqa.model.settings import ReadySettings
-from storyqa.model.words import Overlap, named_in
+from storyqa.model.words import Overlap, named_in, stems
 
 Floats = NDArray[np.float32]
 
@@ -38,7 +38,7 @@ class Found(NamedTuple):
     passages: list[Passage]  # those for the reader, in time order
     passage_match: Floats  # [K, passages], with the focus
     line_score: Floats  # [K]: each option's best match in the whole clip
-    line_support: float  # the best cosine between an option alone and any sentence
+    line_support: float  # the best cosine between an option and a sentence that may give it
     pictures: list[int]  # places in `example.boxes`, in time order
     picture_match: Floats  # [K, pictures], with the focus
 
@@ -68,7 +68,8 @@ def retrieve(
         # Option by option: a matrix product would round differently in another order.
         asked, alone = np.stack([o.vectors[LINES] @ vectors.T for o in example.options], axis=1)
         match = _SHARPNESS * asked + _FOCUS_ON_LINES * line_focus
-        line_score, support = match.max(1), float(alone.max())
+        mentions = _mentions(example, passages)
+        line_score, support = match.max(1), float(np.maximum(alone, asked * mentions).max())
         overlap = Overlap([passage.segment.text for passage in passages])
         shared = [overlap(f"{example.question.text} {option.text}") for option in example.options]
         relevance = (match / _SHARPNESS + shared).max(0)
@@ -81,6 +82,18 @@ def retrieve(
     shown = _best_for_each_option(seen, most_pictures)
     chosen = [passages[number] for number in kept]
     return Found(chosen, match[:, kept], line_score, support, shown, seen[:, shown])
+
+
+def _mentions(example: Example, passages: Sequence[Passage]) -> NDArray[np.bool_]:
+    """[K, passages]: which have all of an option's own words, apart from names.
+
+    An option such as "blue" resembles no sentence by itself, so there the question counts too.
+    """
+    known = stems(example.question.text).union(*map(stems, example.cast))
+    options = [stems(option.text) - known for option in example.options]
+    said = [stems(passage.segment.text) for passage in passages]
+    common = frozenset.intersection(*options)
+    return np.array([[own > common and own - common <= one for one in said] for own in options])
 
 
 def _within_tokens(

@@ -198,3 +198,12 @@ def test_an_option_that_is_a_person_is_judged_by_that_persons_boxes():
         seen = replace(example, options=asked, boxes=boxes)
         match = retrieve(seen, ReadySettings(), 9, 9, len).picture_match.max(1)
         assert match[right] > match[1 - right] + 5
+
+
+def test_a_line_that_gives_a_one_word_option_counts_as_support():
+    def support(line):
+        example = clip("What colour is the flower pot?", ["red", "blue"], [line], ["a wall"])
+        return retrieve(example, ReadySettings(), 99, 9, len).line_support
+
+    said = "The spare key lies hidden under that {} flower pot"
+    assert support(said.format("blue")) > 0.45 > support(said.format("old"))
