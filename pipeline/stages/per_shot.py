@@ -64,10 +64,8 @@ class ShotStage(Stage):
         return own.boxes, own.sources
 
     @staticmethod
-    def listed(shots: Sequence[Shot]) -> tuple[str, list[str]]:
-        """`contents`, for shots that the index has not summed up."""
-        files = (frame.source for shot in shots for frame in shot.frames)
-        return fingerprint(shots), list(dict.fromkeys(files))
+    def files_of(shots: Sequence[Shot]) -> list[str]:
+        return list(dict.fromkeys(frame.source for shot in shots for frame in shot.frames))
 
     def inputs(self, plan: "Plan", group: str) -> Inputs | None:
         shots, files = self.contents(plan, group)

@@ -22,7 +22,7 @@ class Frames(Boxes):
         return coverage.frames
 
     def contents(self, plan: Plan, group: str) -> tuple[str, list[str]]:
-        return plan.summary.groups[group].frames, self.listed(self.shots(plan, group))[1]
+        return plan.summary.groups[group].frames, self.files_of(self.shots(plan, group))
 
     def shots(self, plan: Plan, group: str) -> list[Shot]:
         rate = plan.settings.data.samples_per_second

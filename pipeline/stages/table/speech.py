@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import SPEECH_MODEL
+from storyqa.features.files import fingerprint
 from storyqa.features.media.footage import shot_place
 from storyqa.features.records import Line, Shot
 from storyqa.features.shards import Record, Shard
@@ -45,7 +46,8 @@ class Speech(ShotStage):
         return coverage.subtitles + coverage.sound
 
     def contents(self, plan: Plan, group: str) -> tuple[str, list[str]]:
-        return self.listed(self.shots(plan, group))
+        parts = self.shots(plan, group)
+        return fingerprint(parts), self.files_of(parts)
 
     def shots(self, plan: Plan, group: str) -> list[Shot]:
         shots = [text.id for text in plan.index.text(group)]
