@@ -60,8 +60,9 @@ def _write_video(path: Path, seed: int) -> None:
     """A minute of a slow pan, at 720p and 25 frames a second."""
     scenery = np.asarray(workload.picture(np.random.default_rng(seed), (1280 + 1500, 720)))
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", 25, options={"preset": "ultrafast"})
-        stream.width, stream.height = 1280, 720
+        stream = container.add_stream(
+            "libx264", 25, {"preset": "ultrafast"}, width=1280, height=720
+        )
         for left in range(1500):
             picture = np.ascontiguousarray(scenery[:, left : left + 1280])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))

@@ -99,9 +99,9 @@ def assert_same_shards(one, other):
 def write_video(path, pictures, rate=5, codec="mpeg4", first=0, rotation=0, options=None):
     """`first` is the first frame's timestamp, in frames."""
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, rate)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.bit_rate = "yuv420p", 2_000_000
+        height, width = pictures[0].shape[:2]
+        stream = container.add_stream(codec, rate, width=width, height=height)
+        stream.codec_context.pix_fmt, stream.codec_context.bit_rate = "yuv420p", 2_000_000
         if rotation:
             stream.set_display_rotation(rotation)
         for number, picture in enumerate(pictures):

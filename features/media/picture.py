@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import av
+from av.filter import Graph
 from PIL import Image
 
 Filters = tuple[tuple[str, str], ...]  # FFmpeg's, each with its arguments
@@ -63,7 +63,7 @@ def _mirroring(frame: Any) -> Filters:
 
 @lru_cache(maxsize=8)  # FFmpeg takes seconds to set up its tables for HDR
 def _graph(given: _Input, filters: Filters, *_colours: int) -> Any:
-    graph = av.filter.Graph()
+    graph = Graph()
     source = (
         f"video_size={given.width}x{given.height}:pix_fmt={given.format}:time_base=1/1000:"
         f"colorspace={given.colorspace}:range={given.range}"

@@ -174,13 +174,15 @@ def _containers() -> str:
 @contextmanager
 def open_video(root: Path, source: str) -> Iterator[tuple[Any, Any]]:
     try:
-        path = str((root / source).absolute())
+        path = (root / source).absolute()
         options = {"format_whitelist": _containers(), "protocol_whitelist": "file"}
-        with av.open(path, container_options=options, metadata_errors="ignore") as container:
+        with av.open(path, container_options=options) as container:
             stream: Any = container.streams.best("video")
             if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
                 raise FaultError(source, "", "it has no picture", _REMEDY)
-            refuse_oversized(source, stream.width, stream.height)
+            if stream.codec_context is None:
+                raise FaultError(source, "", "its picture is in an unknown format", _REMEDY)
+            refuse_oversized(source, stream.codec_context.width, stream.codec_context.height)
             yield container, stream
     except av.FFmpegError as error:
         problem = f"it is truncated or damaged, or is not a video ({error.strerror})"

@@ -23,9 +23,7 @@ def encode(container, stream, frames, first=0):
 
 
 def video_stream(container, pixels="yuv420p"):
-    stream = container.add_stream("libx264", 5, options={"crf": "1"})
-    stream.width, stream.height, stream.pix_fmt = 64, 48, pixels
-    return stream
+    return container.add_stream("libx264", 5, {"crf": "1"}, width=64, height=48, pix_fmt=pixels)
 
 
 def frames_of(pictures):

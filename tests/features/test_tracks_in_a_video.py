@@ -46,3 +46,12 @@ def test_an_ass_track_gives_its_speakers_and_no_drawings(tmp_path):
     (tmp_path / "a.ass").write_text(ASS)
     write_film(tmp_path / "a.mkv", 5, tracks=[(tmp_path / "a.ass", "und")])
     assert embedded_lines(tmp_path, "a.mkv", "", []) == [Line(1, 2.5, "Ann", "Well, come in.")]
+
+
+def test_a_title_that_is_not_utf_8_does_not_stop_the_reading(tmp_path):
+    (file := tmp_path / "a.srt").write_text("1\n00:00:02,000 --> 00:00:03,000\nHello\n")
+    film = write_film(tmp_path / "a.mkv", 5, tracks=[(file, "fre")])
+    damaged = film.read_bytes().replace(b"Lavf", b"\xe9t\xe9 ").replace(b"fre", b"fr\xe9")
+    film.write_bytes(damaged)
+    assert embedded_lines(tmp_path, "a.mkv", "", notices := []) == [Line(2, 3, "", "Hello")]
+    assert not notices
