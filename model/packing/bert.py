@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from storyqa.model.packing.kernels import quick_linear
 from storyqa.model.packing.sequences import Sequences, attend_within
@@ -37,11 +36,11 @@ class PackedLayer(nn.Module):
         rate = attention.self.dropout.p * self.layer.training
         mixed = attend_within(heads, sequences, rate).flatten(1)
         rows = attention.output.LayerNorm(rows + attention.output.dropout(merge(mixed)))
-        change = output.dropout(contract(functional.gelu(expand(rows))))
+        change = output.dropout(contract(expand(rows, gelu="none")))
         result: Tensor = output.LayerNorm(rows + change)
         return result
 
-    def _products(self, rows: Tensor) -> list[Callable[[Tensor], Tensor]]:
+    def _products(self, rows: Tensor) -> list[Callable[..., Tensor]]:
         """The query, key and value as one, and then the other three linear layers."""
         layer, device = self.layer, rows.device.type
         own, dense = (

@@ -1,21 +1,29 @@
 """Faster CPU forms of `nn.Linear` and `nn.Dropout`. On a GPU they are PyTorch's own."""
 
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+Gelu = Literal["none", "tanh"] | None  # PyTorch's `approximate`, for a GELU after a product
+
+_TANH_GELU = "gelu_pytorch_tanh"
+_MANY_ROWS = 1000  # from here on, laying a weight out for oneDNN saves more time than it takes
+
 
 def use_fast_kernels(model: nn.Module) -> None:
     """Weights and their names stay as they are."""
-    for module in model.modules():
-        if type(module) is nn.Linear and onednn_linear_works():
+    modules: list[Any] = list(model.modules())
+    for module in modules:
+        if type(module) is nn.Linear:
             module.__class__ = _Linear
         elif type(module) is nn.Dropout:
             module.__class__ = _Dropout
+        elif type(module).__name__ == "SiglipMLP" and module.config.hidden_act == _TANH_GELU:
+            module.fc1.gelu, module.activation_fn = "tanh", nn.Identity()  # an eighth of its time
 
 
 def dropout(rows: Tensor, rate: float) -> Tensor:
@@ -48,8 +56,14 @@ class _Dropout(nn.Dropout):
         return dropout(rows, self.p) if self.training else rows
 
 
-def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+def onednn_linear(
+    rows: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: Gelu = None
+) -> Tensor:
+    if not torch.compiler.is_compiling() and rows.numel() >= _MANY_ROWS * rows.size(-1):
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, _MANY_ROWS)
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(
+        rows, weight, bias, "gelu" if gelu else "none", [], gelu or ""
+    )
     return product
 
 
@@ -66,44 +80,66 @@ class _OneDnnLinear(torch.autograd.Function):
         rows, weight = ctx.saved_tensors
         for_rows, for_weight, for_bias = ctx.needs_input_grad
         flat = gradient.flatten(0, -2)
+        product = onednn_linear if flat.dtype == torch.float32 else functional.linear
         return (
-            onednn_linear(gradient, weight.T) if for_rows else None,
-            onednn_linear(flat.T, rows.flatten(0, -2).T) if for_weight else None,
+            product(gradient, weight.T) if for_rows else None,
+            product(flat.T, rows.flatten(0, -2).T) if for_weight else None,
             flat.sum(0) if for_bias else None,
         )
 
 
 @cache
-def onednn_linear_works() -> bool:
-    """The operator is private to PyTorch, so any release may drop or change it."""
+def onednn_linear_works(dtype: torch.dtype) -> bool:
+    """The operators are private to PyTorch, so any release may drop or change them."""
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        shapes, random = ((1, 5, 7), (3, 7), (3,)), torch.Generator().manual_seed(0)
+        shapes, random = ((1, _MANY_ROWS, 7), (3, 7), (3,)), torch.Generator().manual_seed(0)
         given = [
-            torch.randn(shape, generator=random, device="cpu", requires_grad=True)
+            torch.randn(shape, generator=random, dtype=dtype, device="cpu", requires_grad=True)
             for shape in shapes
         ]
 
         def results(linear: Any) -> tuple[Tensor, ...]:
             product = linear(*given)
-            return product, *torch.autograd.grad(product.square().sum(), given)
+            return product, *torch.autograd.grad(product.square().mean(), given)
 
         try:
-            found = results(_OneDnnLinear.apply)
-            torch.testing.assert_close(found, results(functional.linear), atol=1e-3, rtol=1e-3)
+            with torch.no_grad():
+                activated = onednn_linear(given[0], given[1], given[2], gelu="none")
+            found, expected = results(_OneDnnLinear.apply), results(functional.linear)
+            tolerance = max(1e-3, 2 * torch.finfo(dtype).eps)
+            torch.testing.assert_close(
+                (activated, *found),
+                (functional.gelu(expected[0]), *expected),
+                atol=tolerance,
+                rtol=tolerance,
+            )
         except (AttributeError, RuntimeError, TypeError, AssertionError):
             return False
     return True
 
 
-def quick_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, through oneDNN where that is quicker. See `onednn_linear_works`."""
-    in_fp32 = rows.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if rows.is_cpu and in_fp32 and rows.dim() > 1 and rows.numel():
-        product: Tensor = _OneDnnLinear.apply(rows, weight, bias)
-        return product
-    return functional.linear(rows, weight, bias)
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _suits_onednn(dtype: torch.dtype) -> bool:
+    is_cast = torch.is_autocast_enabled("cpu") and dtype != torch.get_autocast_dtype("cpu")
+    return not is_cast and dtype in (torch.float32, torch.bfloat16) and onednn_linear_works(dtype)
+
+
+def quick_linear(
+    rows: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: Gelu = None
+) -> Tensor:
+    """`functional.linear`, and then `gelu` if asked for, through oneDNN where that is quicker."""
+    is_plain = rows.is_cpu and rows.dim() > 1 and rows.numel() and rows.dtype == weight.dtype
+    if not (is_plain and _suits_onednn(rows.dtype)):
+        product = functional.linear(rows, weight, bias)
+    elif torch.is_grad_enabled():
+        product = _OneDnnLinear.apply(rows, weight, bias)
+    else:
+        return onednn_linear(rows, weight, bias, gelu)
+    return functional.gelu(product, approximate=gelu) if gelu else product
 
 
 class _Linear(nn.Linear):
+    gelu: Gelu = None
+
     def forward(self, rows: Tensor) -> Tensor:
-        return quick_linear(rows, self.weight, self.bias)
+        return quick_linear(rows, self.weight, self.bias, self.gelu)

@@ -111,19 +111,12 @@ def attend_one_by_one(
     attended = []
     parts = query.split(targets.lengths), key.split(sources.lengths), value.split(sources.lengths)
     for number, rows in enumerate(zip(*parts, strict=True)):
-        q, k, v = (part.transpose(0, 1) for part in rows)
-        mask = None
+        # On a CPU, the fused kernel is slower than these products, and has no dropout.
+        q, k, v = (part.transpose(0, 1).contiguous() for part in rows)
+        logits = (q * scale) @ k.mT
         if sources.options is not None:
-            mask = sources.bias(q.dtype)[number, :, : q.size(1), : k.size(1)]
-        if dropout_rate or q.requires_grad:  # the fused kernel has no dropout, and a slow gradient
-            logits = (q * scale) @ k.mT
-            if mask is not None:
-                logits += mask
-            mixed = dropout(logits.softmax(-1), dropout_rate) @ v
-        else:
-            mixed = functional.scaled_dot_product_attention(
-                q[None], k[None], v[None], None if mask is None else mask[None], scale=scale
-            )[0]
+            logits += sources.bias(q.dtype)[number, :, : q.size(1), : k.size(1)]
+        mixed = dropout(logits.softmax(-1), dropout_rate) @ v
         attended.append(mixed.transpose(0, 1))
     return torch.cat(attended)
 

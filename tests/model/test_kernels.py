@@ -1,8 +1,13 @@
 import pytest
 import torch
+import transformers
+from torch.nn import functional
 
 from storyqa.model.packing import kernels
-from storyqa.model.packing.kernels import dropout
+from storyqa.model.packing.kernels import dropout, quick_linear
+from storyqa.model.packing.sequences import Sequences
+from storyqa.model.packing.text_encoder import TextEncoder
+from tests.tiny import SMALL, text_network
 
 
 def test_dropout_has_the_right_rate_scale_and_gradient_and_follows_the_seed():
@@ -18,7 +23,7 @@ def test_dropout_has_the_right_rate_scale_and_gradient_and_follows_the_seed():
 
 
 @pytest.mark.parametrize(
-    "broken", [lambda *_: torch.ops.mkldnn.gone(), lambda x, w, b=None: -x @ w.T]
+    "broken", [lambda *_, **__: torch.ops.mkldnn.gone(), lambda x, w, *_, **__: -x @ w.T]
 )
 def test_a_private_operator_that_is_gone_or_wrong_is_not_used(monkeypatch, broken):
     monkeypatch.setattr(kernels, "onednn_linear", broken)
@@ -27,3 +32,33 @@ def test_a_private_operator_that_is_gone_or_wrong_is_not_used(monkeypatch, broke
     expected = layer(rows)
     kernels.use_fast_kernels(layer)
     torch.testing.assert_close(layer(rows), expected)
+    network, ids = text_network().eval(), torch.arange(5, 12)
+    found = TextEncoder(network, 20, one_pass=True)(ids, torch.arange(7), Sequences.of([7]))
+    torch.testing.assert_close(found, network(ids[None])[0][0], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("gelu", [None, "none", "tanh"])
+@pytest.mark.parametrize("count", [1, 37, 1201])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_the_quick_product_is_pytorchs_with_and_without_gradients(dtype, tolerance, count, gelu):
+    torch.manual_seed(0)
+    layer, rows = torch.nn.Linear(24, 40, dtype=dtype), torch.randn(count, 24, dtype=dtype)
+    given = rows.requires_grad_(), layer.weight, layer.bias
+    expected = functional.gelu(layer(rows), approximate=gelu) if gelu else layer(rows)
+    with torch.no_grad():
+        without = quick_linear(*given, gelu)
+    found = quick_linear(*given, gelu)
+    results = (without, found, *torch.autograd.grad(found.sum(), given))
+    wanted = (expected, expected, *torch.autograd.grad(expected.sum(), given))
+    for result, right in zip(results, wanted, strict=True):
+        assert (result - right).norm() <= tolerance * right.norm()
+
+
+def test_siglip_gives_the_same_with_its_activation_fused():
+    config = transformers.SiglipVisionConfig(**SMALL, image_size=32)
+    network, pixels = transformers.SiglipVisionModel(config).eval(), torch.randn(2, 3, 32, 32)
+    expected = network(pixels).pooler_output
+    kernels.use_fast_kernels(network)
+    assert not [one for one in network.modules() if "GELU" in type(one).__name__]
+    with torch.no_grad():
+        torch.testing.assert_close(network(pixels).pooler_output, expected, atol=1e-4, rtol=1e-4)
