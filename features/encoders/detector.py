@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchvision.ops import nms
 from transformers import AutoModelForObjectDetection
 
-from storyqa.features.encoders.pretrained import load_image_processor, load_pretrained
+from storyqa.features.encoders.pretrained import load_frozen, load_image_processor
 from storyqa.features.encoders.resnet import TunedResNet
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.media.stills import read_changes
@@ -26,13 +26,16 @@ _SIZE = {"shortest_edge": 448, "longest_edge": 800}
 class PersonDetector:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         self._processor = load_image_processor(folder, "encoders.detector")
-        model = load_pretrained(AutoModelForObjectDetection, folder, "encoders.detector")
+        model = load_frozen(AutoModelForObjectDetection, folder, "encoders.detector")
         labels = {name.casefold(): label for label, name in model.config.id2label.items()}
         if "person" not in labels:
             raise UserError(f"The model in {folder} has no class 'person'. Set encoders.detector.")
         self._person, self._device, self.dtype = labels["person"], device, dtype
         self.network = model.to(device, memory_format=torch.channels_last)
         _tune_backbone(model, device, dtype)
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                layer.to(dtype)  # or autocast would convert its weights for every frame
         self._resizing = {"size": _SIZE} if self._processor.size.get("shortest_edge") else {}
 
     def __call__(self, root: Path, frames: Sequence[Frame]) -> list[list[Rect] | Fault]:

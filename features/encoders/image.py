@@ -147,11 +147,11 @@ def _load_timm(location: Path, resnet_size: int) -> tuple[nn.Module, Preprocessi
 def _load_transformer(location: Path, _: int) -> tuple[nn.Module, Preprocessing]:
     from transformers import AutoModel  # slow to import, and a ResNet does without it
 
-    from storyqa.features.encoders.pretrained import load_image_processor, load_pretrained
+    from storyqa.features.encoders.pretrained import load_frozen, load_image_processor
 
     folder = (config_path(location) or location).parent
     processor = load_image_processor(folder, "encoders.image")
-    model = load_pretrained(AutoModel, folder, "encoders.image")
+    model = load_frozen(AutoModel, folder, "encoders.image")
     trial = processor(Image.new("RGB", (256, 256)), return_tensors="pt")
     height, width = trial.pixel_values.shape[-2:]
     mean, std = (

@@ -30,6 +30,16 @@ def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
     return model.eval()
 
 
+def load_frozen(auto_class: Any, folder: Path, setting: str) -> Any:
+    """For a model that is never trained."""
+    from storyqa.features.encoders.attention import use_quick_attention  # slow to import
+
+    model = load_pretrained(auto_class, folder, setting)
+    with quietly_loading(folder, setting):
+        use_quick_attention(model)
+    return model
+
+
 def load_tokenizer(folder: Path, setting: str) -> Any:
     from transformers import AutoTokenizer
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from transformers import AutoFeatureExtractor, AutoModelForSpeechSeq2Seq
 
 from storyqa.features.encoders.families import read_config
-from storyqa.features.encoders.pretrained import load_pretrained, load_tokenizer, quietly_loading
+from storyqa.features.encoders.pretrained import load_frozen, load_tokenizer, quietly_loading
 from storyqa.features.faults import Fault, FaultError, UserError
 from storyqa.features.media.sound import SAMPLE_RATE, read_sound
 from storyqa.features.records import Frame, Line, tidy
@@ -36,7 +36,7 @@ class Transcriber:
                 f"The model in {folder} is not of the Whisper kind. Set encoders.speech to one "
                 "such as openai/whisper-small."
             )
-        network = load_pretrained(AutoModelForSpeechSeq2Seq, folder, "encoders.speech")
+        network = load_frozen(AutoModelForSpeechSeq2Seq, folder, "encoders.speech")
         self.network, self._device, self.dtype = network.to(device, dtype), device, dtype
         network.generation_config.max_length = _MOST_TOKENS
         # Whisper's `generate` sets off the library's own deprecation warnings.

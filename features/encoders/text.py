@@ -15,7 +15,7 @@ from torch.nn import functional
 from transformers import AutoModel
 
 from storyqa.features.encoders.families import read_config
-from storyqa.features.encoders.pretrained import load_pretrained, load_tokenizer
+from storyqa.features.encoders.pretrained import load_frozen, load_tokenizer
 from storyqa.features.faults import UserError
 
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 32_768}
@@ -27,7 +27,7 @@ class SentenceEncoder:
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         self._tokenizer = load_tokenizer(folder, "encoders.sentences")
-        self.network = load_pretrained(AutoModel, folder, "encoders.sentences").to(device, dtype)
+        self.network = load_frozen(AutoModel, folder, "encoders.sentences").to(device, dtype)
         self._takes_first = read_config(folder / "1_Pooling").get("pooling_mode_cls_token", False)
         self._device, self.dtype = device, dtype
         if self.network.config.is_encoder_decoder or hasattr(self.network, "vision_model"):
@@ -54,7 +54,7 @@ class CaptionEncoder:
                 f"The image encoder in {folder} shares no space with text. Set encoders.image to "
                 "a model of the SigLIP or CLIP kind, such as google/siglip2-base-patch16-224."
             )
-        model = load_pretrained(AutoModel, folder, "encoders.image")
+        model = load_frozen(AutoModel, folder, "encoders.image")
         self._tokenizer = _padding_tokenizer(
             folder, model.config.text_config.max_position_embeddings
         )
