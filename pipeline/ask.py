@@ -170,7 +170,7 @@ class Answerer:
         with clip.work.writing_shards():
             plan = Plan(clip.work, self._settings, clip, self._pinned)
             if not self._checkpoint:  # it then loads only the parts that the clip has a use for
-                plan = Plan(clip.work, _without(plan.empty_streams("test"), plan.settings), clip)
+                plan = Plan(clip.work, plan.settings.without(plan.empty_streams("test")), clip)
             yield plan
 
     def _answer_on(self, clip: Clip, cards: Cards | None) -> list[Answer]:
@@ -217,7 +217,7 @@ class Answerer:
         if not (
             self._checkpoint or any(t.pieces() for g in plan.summary.groups for t in plan.text(g))
         ):
-            settings = _without(["subtitles"], settings)  # the sound had no speech
+            settings = settings.without(["subtitles"])  # the sound had no speech
         if settings.streams not in self._models:
             if self._checkpoint:
                 model = load_model(self._checkpoint, settings)
@@ -239,7 +239,3 @@ class Answerer:
                 "This model takes imported vectors, which storyqa cannot make for a video. "
                 "Put the question in a dataset, and use `storyqa eval --data`."
             )
-
-
-def _without(streams: Sequence[str], settings: Settings) -> Settings:
-    return settings.updated({f"streams.{stream}": False for stream in streams})

@@ -111,6 +111,9 @@ class Settings(Struct, frozen=True):
         del sections["runtime"]
         return msgspec.toml.encode(sections)
 
+    def without(self, streams: Iterable[str]) -> "Settings":
+        return self.updated({f"streams.{stream}": False for stream in streams})
+
     def updated(self, changes: Mapping[str, Any], source: str = "the settings") -> "Settings":
         """A copy with the values that `changes` gives by their dotted names."""
         known, sections = self.flat(), msgspec.to_builtins(self)

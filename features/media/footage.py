@@ -61,9 +61,11 @@ class Scene:
         """The first `sound` seconds get shots even where they have no frame or line."""
         frames_of, lines_of = defaultdict(list), defaultdict(list)
         for frame in frames:
-            frames_of[_number(frame.time)].append(frame)
+            frames_of[shot_number(frame.time)].append(frame)
         for line in sorted(set(lines)):
-            for number in range(_number(line.start), _number(max(line.start, line.end)) + 1):
+            for number in range(
+                shot_number(line.start), shot_number(max(line.start, line.end)) + 1
+            ):
                 lines_of[number].append(line)
         heard = range(math.ceil(sound / SHOT_SECONDS))
         self._shots = {
@@ -90,5 +92,5 @@ def shot_place(shot_id: str) -> tuple[str, Span]:
     return video, (int(number) * SHOT_SECONDS, (int(number) + 1) * SHOT_SECONDS)
 
 
-def _number(time: float) -> int:
+def shot_number(time: float) -> int:
     return max(0, int(time // SHOT_SECONDS))

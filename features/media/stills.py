@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from storyqa.features.faults import Fault
-from storyqa.features.media.footage import SHOT_SECONDS, WHOLE_FRAME
+from storyqa.features.media.footage import WHOLE_FRAME, shot_number
 from storyqa.features.media.frames import is_image, read_frames
 from storyqa.features.records import Frame
 
@@ -36,8 +36,8 @@ def read_changes(root: Path, frames: Sequence[Frame]) -> Iterator[Image.Image | 
             yield image
 
 
-def shot_of(frame: Frame) -> tuple[str, float]:
-    return frame.source, frame.time // SHOT_SECONDS
+def shot_of(frame: Frame) -> tuple[str, int]:
+    return frame.source, shot_number(frame.time)
 
 
 def _is_slight(difference: NDArray[np.int16]) -> bool:

@@ -136,7 +136,7 @@ class Plan:
         made = product(self.stages, self.summary.coverage.values())
         keep |= {stage.gives for stage, coverage in made if stage.covers(coverage)}
         absent = [s for s in self.summary.absent if s in self._streams() and s not in keep]
-        self.settings = self.settings.updated({f"streams.{stream}": False for stream in absent})
+        self.settings = self.settings.without(absent)
         if unsaid := [stream for stream in absent if stream not in self.source.switched_off]:
             self.source.switched_off.update(unsaid)
             say(f"{self.source.root} has no {' or '.join(unsaid)}, so storyqa does without.")

@@ -1,3 +1,4 @@
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -7,8 +8,8 @@ ROOT = Path(__file__).parents[2]
 
 def command(*words):
     dry_run = ["make", "-n", "--no-print-directory", "-o", ".venv/.installed", *words]
-    printed = subprocess.run(dry_run, cwd=ROOT, check=True, capture_output=True, text=True)
-    return shlex.split(printed.stdout)
+    alone = {"PATH": os.environ["PATH"]}  # without the variables of a `make test` around it
+    return shlex.split(subprocess.check_output(dry_run, cwd=ROOT, env=alone, text=True))
 
 
 def test_values_reach_the_command_as_text():
