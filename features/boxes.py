@@ -64,6 +64,11 @@ def stored_vectors(notes: BoxNotes, rows: NDArray[np.float16]) -> NDArray[np.flo
     return np.multiply(rows, notes.scale, dtype=np.float32)
 
 
+def whole_vectors(notes: BoxNotes, rows: NDArray[np.float16]) -> NDArray[np.float32]:
+    """[rows, D], without those of any regions."""
+    return stored_vectors(notes, rows[:, 0] if rows.ndim == 3 else rows)
+
+
 def visible_part(rect: Rect | None, width: int, height: int) -> tuple[int, int, int, int] | None:
     """The rect clamped to the frame, or None if nothing of it is left."""
     if rect is None:

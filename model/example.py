@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 STREAMS = ("subtitles", "meta", "video")
+REGIONS = "regions"  # in a whole frame's `Segment.vectors`: [regions, D]
 
 
 class Segment(NamedTuple):

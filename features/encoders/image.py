@@ -1,5 +1,6 @@
 """The frozen image encoder: a ResNet, or a timm or `transformers` model as it says."""
 
+import math
 import pickle
 import threading
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ from storyqa.features.records import Frame
 
 # A CPU is fastest while the activations fit in its cache; a GPU wants enough to fill it.
 _CPU_BATCH_PIXELS = 4 * 224 * 224
+_REGION = 0.57  # of a picture's width and height, so that the regions overlap
 _THREADS_ON_A_CARD = 2  # one computes while the other copies; more would only fill its memory
 
 
@@ -63,7 +65,9 @@ class ImageEncoder:
                 dtype = convolution_dtype(device, dtype)
             network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
             self.dtype = self._input_dtype = dtype
-        self.network, self._device, self.gpu_batch_size = network, device, 1
+        self.network: Any = network
+        self._device, self.gpu_batch_size = device, 1
+        self._has_regions = isinstance(network, _PooledSiglip)
         # A ResNet's vectors change with the slightest noise, and are promised to be exact.
         self._read = read_frames if is_convolutional else read_changes
         on_gpu = device.type == "cuda"
@@ -78,8 +82,13 @@ class ImageEncoder:
                 "Set encoders.image to an image encoder."
             ) from error
 
-    def __call__(self, root: Path, frames: Sequence[Frame]) -> list[NDArray[np.float32] | Fault]:
-        """For each frame, its boxes' vectors [boxes, D], or why it could not be read."""
+    def __call__(
+        self, root: Path, frames: Sequence[Frame], regions: bool = False
+    ) -> list[NDArray[np.float32] | Fault]:
+        """For each frame, its boxes' vectors [boxes, D], or why it could not be read.
+
+        With `regions`, a SigLIP gives [boxes, 6, D]: the whole, its four corners and its centre.
+        """
         crops: list[NDArray[np.uint8]] = []
         places: list[slice | Fault] = []
         for frame, image in zip(frames, self._read(root, frames), strict=True):
@@ -89,11 +98,11 @@ class ImageEncoder:
             else:
                 places.append(image or places[-1])
         with self._turn:
-            vectors = self._encode(crops) if crops else np.empty(0, np.float32)
+            vectors = self._encode(crops, regions) if crops else np.empty(0, np.float32)
         return [place if isinstance(place, Fault) else vectors[place] for place in places]
 
     @torch.inference_mode()
-    def _encode(self, crops: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
+    def _encode(self, crops: list[NDArray[np.uint8]], regions: bool = False) -> NDArray[np.float32]:
         on_gpu, (width, height) = self._device.type == "cuda", self._preprocessing.size
         size = self.gpu_batch_size if on_gpu else max(1, _CPU_BATCH_PIXELS // (width * height))
         # On a GPU every batch is full, so that one set of kernels gives a crop one vector.
@@ -103,7 +112,8 @@ class ImageEncoder:
             pixels = pixels.pin_memory().to(self._device, non_blocking=True)
         batches = ((batch - self._mean) / self._std for batch in pixels.split(size))
         # [N, H, W, 3] seen as [N, 3, H, W] is channels-last already.
-        vectors = [self.network(one.to(self._input_dtype).permute(0, 3, 1, 2)) for one in batches]
+        encode = self.network.with_regions if regions and self._has_regions else self.network
+        vectors = [encode(one.to(self._input_dtype).permute(0, 3, 1, 2)) for one in batches]
         return torch.cat(vectors)[: len(crops)].float().cpu().numpy()
 
 
@@ -117,6 +127,19 @@ class _Pooled(nn.Module):
         pooled = getattr(output, "pooler_output", None)
         vectors: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
         return vectors
+
+
+class _PooledSiglip(_Pooled):
+    def with_regions(self, pixels: Tensor) -> Tensor:
+        """Its head pools any set of patches, so a region costs no second pass."""
+        output = self.model(pixel_values=pixels)
+        side = math.isqrt(output.last_hidden_state.size(1))
+        patches, size = output.last_hidden_state.unflatten(1, (side, side)), round(_REGION * side)
+        far = side - size
+        corners = [(0, 0), (0, far), (far, 0), (far, far), (far // 2, far // 2)]
+        regions = torch.stack([patches[:, y : y + size, x : x + size] for y, x in corners], 1)
+        pooled = self.model.head(regions.flatten(2, 3).flatten(0, 1))
+        return torch.cat([output.pooler_output[:, None], pooled.unflatten(0, (len(pixels), -1))], 1)
 
 
 def _load_timm(location: Path, resnet_size: int) -> tuple[nn.Module, Preprocessing]:
@@ -157,6 +180,7 @@ def _load_transformer(location: Path, _: int) -> tuple[nn.Module, Preprocessing]
     mean, std = (
         (processor.image_mean, processor.image_std) if processor.do_normalize else ([0], [1])
     )
-    return _Pooled(model), Preprocessing(
+    pooled = _PooledSiglip if model.config.model_type == "siglip" else _Pooled
+    return pooled(model), Preprocessing(
         (width, height), Image.Resampling(processor.resample), mean, std
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.model.example import Example, Segment
+from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.ready.wording import When, sentences, when
 from storyqa.model.settings import ReadySettings
 from storyqa.model.words import Overlap, named_in, stems
@@ -76,12 +76,23 @@ def retrieve(
         kept = _within_tokens(passages, vectors, relevance, most_tokens, count_tokens)
     seen = np.zeros((count, 0), np.float32)
     if example.boxes:
-        pictures = _unit(example.vectors)
-        seen = np.stack([pictures @ o.vectors[FRAMES].mean(0) for o in example.options])
-        seen += picture_focus + settings.names * _FOCUS * _whose(example)
+        seen = _seen(example) + picture_focus + settings.names * _FOCUS * _whose(example)
     shown = _best_for_each_option(seen, most_pictures)
     chosen = [passages[number] for number in kept]
     return Found(chosen, match[:, kept], line_score, support, shown, seen[:, shown])
+
+
+def _seen(example: Example) -> Floats:
+    """[K, pictures]. Small things are lost in a whole frame, so its best region counts too."""
+    pictures, captions = (
+        _unit(example.vectors),
+        [o.vectors[FRAMES].mean(0) for o in example.options],
+    )
+    seen = np.stack([pictures @ caption for caption in captions])
+    if frames := [number for number, box in enumerate(example.boxes) if REGIONS in box.vectors]:
+        regions = _unit(np.stack([example.boxes[number].vectors[REGIONS] for number in frames]))
+        seen[:, frames] = (seen[:, frames] + [(regions @ one).max(1) for one in captions]) / 2
+    return seen
 
 
 def _mentions(example: Example, passages: Sequence[Passage]) -> NDArray[np.bool_]:
@@ -172,5 +183,5 @@ def _by_time(
 
 
 def _unit(vectors: Floats) -> Floats:
-    unit: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    unit: Floats = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
     return unit

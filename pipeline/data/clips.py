@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.features.boxes import BoxNotes, BoxRow, stored_vectors
+from storyqa.features.boxes import BoxNotes, BoxRow, stored_vectors, whole_vectors
 from storyqa.features.meta import without_repeats
 from storyqa.features.records import Line, Question, Rect
 from storyqa.features.shards import Shard
 from storyqa.features.tokens import ShotText, spoken
 from storyqa.features.tracks import track_names
-from storyqa.model.example import Example, Segment
+from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.settings import StreamSettings
+
+# The questions of a batch share these, since a film's take over 100 MB.
+_regions_in_use = WeakValueDictionary[tuple[Path, str], NDArray[np.float32]]()
 
 
 def with_video(example: Example, question: Question, shard: Shard, keys: Sequence[str]) -> Example:
@@ -23,7 +28,7 @@ def with_video(example: Example, question: Question, shard: Shard, keys: Sequenc
     for key in keys:
         notes = shard.notes(key, BoxNotes)
         rows += notes.rows
-        vectors.append(stored_vectors(notes, shard.rows(key)))
+        vectors.append(whole_vectors(notes, shard.rows(key)))
     kept = [index for index, row in enumerate(rows) if question.covers(row.time)]
     if not kept:
         return example
@@ -33,13 +38,28 @@ def with_video(example: Example, question: Question, shard: Shard, keys: Sequenc
     return replace(example, boxes=_segments(rows), vectors=joined if is_whole else joined[kept])
 
 
+def with_regions(example: Example, shard: Shard, keys: Sequence[str]) -> Example:
+    """Gives each whole frame the vectors of its regions, if these records hold any."""
+    found: dict[BoxRow, dict[str, NDArray[np.float32]]] = {}
+    for key in keys:
+        notes = shard.notes(key, BoxNotes)
+        if (regions := _regions_in_use.get((shard.path, notes.pixels))) is None:
+            if (rows := shard.rows(key)).ndim < 3:
+                return example
+            regions = _regions_in_use[shard.path, notes.pixels] = stored_vectors(notes, rows[:, 1:])
+        found |= {row: {REGIONS: own} for row, own in zip(notes.rows, regions, strict=True)}
+    boxes = [box._replace(vectors=found.get(box.origin, box.vectors)) for box in example.boxes]
+    return replace(example, boxes=boxes)
+
+
 def with_names(example: Example, names: Mapping[tuple[float, Rect | None], str]) -> Example:
     """Gives names to the boxes at these times and places."""
     rows = [
         BoxRow(row.time, names.get((row.time, row.rect), row.name), row.source, row.rect)
         for row in (box.origin for box in example.boxes)
     ]
-    return replace(example, boxes=_segments(rows))
+    named = zip(_segments(rows), example.boxes, strict=True)
+    return replace(example, boxes=[new._replace(vectors=old.vectors) for new, old in named])
 
 
 def _segments(rows: Sequence[BoxRow]) -> list[Segment]:

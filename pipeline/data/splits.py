@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.features.boxes import BoxNotes, stored_vectors
+from storyqa.features.boxes import BoxNotes, whole_vectors
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.records import Label, Question, label_order
@@ -130,7 +130,7 @@ class Split:
             for stage in self._stages_of[shard]:
                 opened = self._shard(stage.name, shard)
                 for key in stage.keys(opened, questions, shots) if stage.gives == "video" else ():
-                    yield stored_vectors(opened.notes(key, BoxNotes), opened.rows(key))
+                    yield whole_vectors(opened.notes(key, BoxNotes), opened.rows(key))
 
     def _text(self, tokens: Shard, question: Question) -> tuple[list[Segment], list[Segment]]:
         texts = []

@@ -45,6 +45,7 @@ class ShotStage(Stage):
     label: ClassVar[str]  # of the progress bar
     unit: ClassVar[str] = "frame"
     holds: ClassVar[str] = ""  # stages that hold the same take over each other's records
+    options: ClassVar[Mapping[str, Any]] = {}  # further arguments of its encoder
     frame_cost: ClassVar[int] = 1  # beside the image encoder's; it decides the size of a task
     is_slow = True
 

@@ -64,7 +64,7 @@ def apply_to_frames(stage: ShotStage, plan: Plan, frames: Sequence[Frame]) -> It
     # Several tasks to a core even in a small job, so that the cores finish together.
     size = min(size, max(1, size // 8, len(frames) // (4 * hardware.cores(runtime))))
     tasks = _tasks(frames, size)
-    work = partial(_apply, encoder, plan.source.root)
+    work = partial(_apply, encoder, plan.source.root, **stage.options)
     spread = _on_cluster if runtime.cluster else _in_threads
     with (
         progress_bar(stage.label, len(frames), stage.unit) as bar,
@@ -151,12 +151,12 @@ def _parallel(
                 results.close()
 
 
-def _apply(encoder: _Encoder, root: Path, frames: Sequence[Frame]) -> list[Any]:
+def _apply(encoder: _Encoder, root: Path, frames: Sequence[Frame], **options: Any) -> list[Any]:
     with _loading:
         devices = hardware.devices(encoder.runtime)
         loaded = _load(encoder, devices[next(_turns) % len(devices)])
     with hardware.explaining_memory("runtime.gpu_pictures, or runtime.jobs"):
-        return [(result, precision_of(loaded)) for result in loaded(root, frames)]
+        return [(result, precision_of(loaded)) for result in loaded(root, frames, **options)]
 
 
 def precision_of(loaded: Any) -> str:

@@ -155,3 +155,14 @@ def test_detrs_tuned_backbone_gives_its_own_outputs(tmp_path, picture):
     with torch.no_grad():
         found, expected = (net(pixels).encoder_last_hidden_state for net in (tuned.network, plain))
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_siglip_pools_each_region_from_its_own_patches(ready, tmp_path, picture):
+    encoder = ImageEncoder(ready.parent / "siglip", 32, CPU, torch.float32)
+    whole, tower, seen = [Frame("a.jpg", 0, (Box(None),))], encoder.network.model, []
+    tower.register_forward_hook(lambda _, __, output: seen.append(output.last_hidden_state))
+    ((found,),) = encoder(tmp_path, whole, regions=True)
+    with torch.inference_mode():  # of its 2 by 2 patches, each corner is one
+        corners = tower.head(seen[0].transpose(0, 1)).numpy()
+    np.testing.assert_allclose(found[1:5], corners, atol=1e-5)
+    np.testing.assert_allclose(found[:1], encoder(tmp_path, whole)[0], atol=1e-5)

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from storyqa.pipeline.api import load_split
@@ -95,6 +96,19 @@ def test_whole_frames_and_given_boxes_are_both_seen(films, ready):
     build(films, ready)
     boxes = load_split(films.work, "val")[0].example.boxes
     assert [(b.start, b.character) for b in boxes[:4]] == [(0, ""), (1, ""), (1.5, "Al"), (2, "")]
+    assert [len(box.vectors.get("regions", ())) for box in boxes[:4]] == [5, 5, 0, 5]
+
+
+def test_the_questions_on_a_film_share_its_regions_and_a_new_film_has_its_own(films, ready):
+    def regions():
+        return load_split(films.work, "val")[0].example.boxes[0].vectors["regions"]
+
+    build(films, ready)
+    held = regions()
+    assert np.shares_memory(held, regions())
+    write_video(films.data / "v0.mp4", plain_pictures(12, 200), rate=1)
+    build(films, ready)
+    assert not np.allclose(held, regions())
 
 
 def test_it_trains_from_its_untrained_score_and_is_exported_whole(raw, ready, tmp_path):
