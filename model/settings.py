@@ -46,3 +46,4 @@ class ReadySettings(Struct, frozen=True):
     time: bool = True
     names: bool = True
     gate: bool = True
+    adapter_rank: Annotated[int, Meta(ge=0, le=1024)] = 16

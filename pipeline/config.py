@@ -51,6 +51,7 @@ class TrainSettings(Struct, frozen=True):
     encoder_learning_rate: Amount = 1e-5
     warm_up: Annotated[float, Meta(ge=0, le=1)] = 0.05
     decay: Literal["none", "linear"] = "none"
+    short_run: Count = 0
     weight_decay: Amount = 1e-5
     clip_norm: Amount = 1.0
     seed: Count = 0

@@ -22,7 +22,7 @@ from storyqa.model.ready.reader import Reader
 from storyqa.model.scorer import Scorer, Standardise
 
 # Of the reader, the sentences and the pictures. With these, the probabilities are calibrated.
-_WEIGHTS = (0.32, 0.28, 1.1)
+_WEIGHTS = (0.32, 0.28, 1.0)
 _SUPPORT, _SUPPORT_SPREAD = 0.45, 0.05  # the cosine at which g is a half, and how fast it turns
 _LEAST_SHARE = 0.1  # a source that counts for less than this is not given as evidence
 

@@ -6,14 +6,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers.activations import NewGELUActivation
 
-from storyqa.model.packing.kernels import onednn_linear_works, quick_linear
+from storyqa.model.packing.kernels import quick_linear
 from storyqa.model.scorer import Tensors
 
-_RANK = 16
 _PER_TOKEN = 0.5  # nats given back for each token, or a short option would win by being short
 
 
@@ -41,19 +39,21 @@ class Prompt(Tensors):
 
 
 class Reader(nn.Module):
-    """Only adapters are trained. The pretrained weights are no part of its state."""
+    """Its state is what it trains: adapters, or at a rank of 0 the encoder's linear layers."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, adapter_rank: int) -> None:
         super().__init__()
         self.network = network
         # The fused CPU kernel is slower than plain products once T5's position bias is added.
         for part in (network, network.encoder, network.decoder):
             part.config._attn_implementation = "eager"
-        for module in list(network.modules()):
+        linears = {one for one in network.encoder.modules() if isinstance(one, nn.Linear)}
+        tuned = set() if adapter_rank else linears
+        for module in [one for one in network.modules() if one not in tuned]:
             for name, child in module.named_children():
-                if isinstance(child, nn.Linear):
+                if isinstance(child, nn.Linear) and child not in tuned:
                     adapts = child is not network.get_output_embeddings()
-                    setattr(module, name, AdaptedLinear(child, _RANK * adapts))
+                    setattr(module, name, FrozenLinear(child, adapter_rank * adapts))
                 elif isinstance(child, NewGELUActivation):  # the same function, in one operation
                     setattr(module, name, nn.GELU("tanh"))
             for name, weight in list(module.named_parameters(recurse=False)):
@@ -93,15 +93,14 @@ class Reader(nn.Module):
         return likelihoods
 
 
-class AdaptedLinear(nn.Module):
-    """A frozen linear layer, plus a low-rank update that starts at zero (LoRA)."""
+class FrozenLinear(nn.Module):
+    """With a `rank`, it has an adapter: a low-rank update that starts at zero (LoRA)."""
 
     weight: Tensor
 
     def __init__(self, layer: nn.Linear, rank: int) -> None:
         super().__init__()
         self.register_buffer("weight", layer.weight.detach(), persistent=False)
-        self._linear = quick_linear if onednn_linear_works() else functional.linear
         self._lowered: Tensor | None = None  # autocast would convert a frozen weight at every call
         self.down = nn.Linear(layer.in_features, rank, bias=False) if rank else None
         self.up = nn.Linear(rank, layer.out_features, bias=False) if rank else None
@@ -114,5 +113,5 @@ class AdaptedLinear(nn.Module):
             if self._lowered is None or self._lowered.device != weight.device:
                 self._lowered = weight.bfloat16()
             weight, rows = self._lowered, rows.bfloat16()
-        result = self._linear(rows, weight)
+        result = quick_linear(rows, weight)
         return result + self.up(self.down(rows)) if self.up and self.down else result

@@ -45,11 +45,12 @@ class Schedule:
     def rate(self, step: int) -> float:
         """As a share of the full learning rate."""
         warm_up = round(self.settings.warm_up * self.steps)
+        peak = min(1.0, self.steps / max(1, self.settings.short_run))
         if step < warm_up:
-            return (step + 1) / warm_up
+            return peak * (step + 1) / warm_up
         if self.settings.decay == "linear":
-            return (self.steps - step) / (self.steps - warm_up)
-        return 1.0
+            return peak * (self.steps - step) / (self.steps - warm_up)
+        return peak
 
     def seed(self, step: int, rank: int) -> int:
         return int(np.random.SeedSequence([self.settings.seed, step, rank]).generate_state(1)[0])

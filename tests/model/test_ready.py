@@ -1,6 +1,7 @@
 """The ready model, on vectors that are made to mean something."""
 
 import copy
+import re
 import zlib
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storyqa.features.encoders.pretrained import load_tokenizer
-from storyqa.model.example import Example, Segment
+from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.packing import sequences
 from storyqa.model.ready import wording
 from storyqa.model.ready.batch import ReadyCollator
@@ -71,7 +72,8 @@ def tokenizer(encoders):
 def model_with(tokenizer=None, trained=False, layers=1, **settings):
     limits = ModelSettings(width=16, heads=2, layers=layers, max_tokens=30, max_boxes=12)
     collate = ReadyCollator(limits, ReadySettings(**settings), tokenizer, WIDTH)
-    model = ReadyModel(Reader(reader_network()) if tokenizer else None, collate, WIDTH).eval()
+    reader = Reader(reader_network(), collate.settings.adapter_rank) if tokenizer else None
+    model = ReadyModel(reader, collate, WIDTH).eval()
     for parameter in model.parameters() if trained else ():
         parameter.data += 0.05 * torch.randn_like(parameter)
     return model
@@ -167,8 +169,9 @@ def test_the_gpus_padded_forms_give_the_same_scores(tokenizer, monkeypatch):
     torch.testing.assert_close(scores(model, *examples), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_training_starts_at_the_untrained_answers_and_reaches_every_part(tokenizer):
-    model, examples = model_with(tokenizer), list(map(random_clip, range(8)))
+@pytest.mark.parametrize(("rank", "kept"), [(0, r"\.encoder\.block\."), (4, r"\.(up|down)\.")])
+def test_training_starts_at_the_untrained_answers_and_reaches_every_part(tokenizer, rank, kept):
+    model, examples = model_with(tokenizer, adapter_rank=rank), list(map(random_clip, range(8)))
     untrained = scores(model_with(tokenizer, layers=0), *examples)
     torch.testing.assert_close(model.train()(model.collate(examples)), untrained)
     before, optimizer = copy.deepcopy(model.state_dict()), torch.optim.Adam(model.parameters())
@@ -176,7 +179,7 @@ def test_training_starts_at_the_untrained_answers_and_reaches_every_part(tokeniz
         model(model.collate(examples)).log_softmax(1)[:, 0].sum().backward()
         optimizer.step()
     assert [n for n, weight in model.named_parameters() if torch.equal(weight, before[n])] == []
-    assert all(".up." in name or ".down." in name for name in before if name.startswith("reader"))
+    assert {bool(re.search(kept, name)) for name in before if name.startswith("reader")} == {True}
 
 
 def test_the_reader_gives_the_likelihood_of_each_option_decoded_alone(tokenizer):
@@ -186,7 +189,7 @@ def test_the_reader_gives_the_likelihood_of_each_option_decoded_alone(tokenizer)
     for option in options:
         labels = tokenizer(option, return_tensors="pt").input_ids
         expected.append((0.5 - plain(prompt.ids[None], labels=labels).loss) * labels.numel())
-    found = Reader(reader_network())([prompt], 3)[0]
+    found = Reader(reader_network(), 0)([prompt], 3)[0]
     torch.testing.assert_close(found, torch.stack(expected), atol=1e-3, rtol=1e-4)
 
 
@@ -207,3 +210,11 @@ def test_a_line_that_gives_a_one_word_option_counts_as_support():
 
     said = "The spare key lies hidden under that {} flower pot"
     assert support(said.format("blue")) > 0.45 > support(said.format("old"))
+
+
+def test_a_small_thing_is_found_in_a_frames_region():
+    example = clip("What is on the shelf?", ["kettle", "violin"], sights=["room", "room"])
+    for thing in ("kettle", "violin"):
+        regions = {REGIONS: np.stack([vector("wall"), 3 * vector(thing)])}
+        boxes = [example.boxes[0], example.boxes[1]._replace(vectors=regions)]
+        assert answer(replace(example, boxes=boxes)) == thing

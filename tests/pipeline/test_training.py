@@ -215,6 +215,11 @@ def test_the_rate_warms_up_and_decays():
     assert [schedule.rate(step) for step in (0, 1, 2, 6, 9)] == [0.5, 1, 1, 0.5, 0.125]
 
 
+def test_a_short_run_has_lower_rates():
+    settings = TrainSettings(epochs=1, batch_size=1, warm_up=0, short_run=100)
+    assert [Schedule(settings, steps).rate(0) for steps in (25, 100, 400)] == [0.25, 1, 1]
+
+
 def test_curves_reach_tensorboard(trained):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     curves = events.EventAccumulator(str(trained.work / "runs/default/tensorboard")).Reload()

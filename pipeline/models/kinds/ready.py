@@ -68,7 +68,8 @@ class ReadyBuilder(Builder):
                     f"The model in {folder} is not of the T5 kind. Set encoders.reader to one "
                     "such as google/flan-t5-large."
                 )
-            reader, tokenizer = Reader(network), load_tokenizer(folder, "encoders.reader")
+            reader = Reader(network, settings.ready.adapter_rank)
+            tokenizer = load_tokenizer(folder, "encoders.reader")
         collate = ReadyCollator(settings.model, settings.ready, tokenizer, config.box_width)
         model = ReadyModel(reader, collate, config.sentence_width)
         use_fast_kernels(model)
