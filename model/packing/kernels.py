@@ -100,7 +100,7 @@ def onednn_linear_works(dtype: torch.dtype) -> bool:
 
         def results(linear: Any) -> tuple[Tensor, ...]:
             product = linear(*given)
-            return product, *torch.autograd.grad(product.square().mean(), given)
+            return product, *torch.autograd.grad(product.square().sum(), given)
 
         try:
             with torch.no_grad():
