@@ -67,7 +67,6 @@ class ImageEncoder:
             self.dtype = self._input_dtype = dtype
         self.network: Any = network
         self._device, self.gpu_batch_size = device, 1
-        self._has_regions = isinstance(network, _PooledSiglip)
         # A ResNet's vectors change with the slightest noise, and are promised to be exact.
         self._read = read_frames if is_convolutional else read_changes
         on_gpu = device.type == "cuda"
@@ -111,8 +110,9 @@ class ImageEncoder:
         if on_gpu:
             pixels = pixels.pin_memory().to(self._device, non_blocking=True)
         batches = ((batch - self._mean) / self._std for batch in pixels.split(size))
+        has_regions = isinstance(self.network, _PooledSiglip)
+        encode = self.network.with_regions if regions and has_regions else self.network
         # [N, H, W, 3] seen as [N, 3, H, W] is channels-last already.
-        encode = self.network.with_regions if regions and self._has_regions else self.network
         vectors = [encode(one.to(self._input_dtype).permute(0, 3, 1, 2)) for one in batches]
         return torch.cat(vectors)[: len(crops)].float().cpu().numpy()
 

@@ -84,10 +84,8 @@ def retrieve(
 
 def _seen(example: Example) -> Floats:
     """[K, pictures]. Small things are lost in a whole frame, so its best region counts too."""
-    pictures, captions = (
-        _unit(example.vectors),
-        [o.vectors[FRAMES].mean(0) for o in example.options],
-    )
+    pictures = _unit(example.vectors)
+    captions = [option.vectors[FRAMES].mean(0) for option in example.options]
     seen = np.stack([pictures @ caption for caption in captions])
     if frames := [number for number, box in enumerate(example.boxes) if REGIONS in box.vectors]:
         regions = _unit(np.stack([example.boxes[number].vectors[REGIONS] for number in frames]))
