@@ -21,12 +21,12 @@ def layered(base: Settings, configs: Sequence[str] = (), sets: Sequence[str] = (
     """`base`, then each preset or file, then each `section.key=value`. Later ones win."""
     for config in _rejoined(configs):
         table, folder = read_toml(config, "presets"), Path(config).expanduser().parent
-        if config in _shipped("presets"):
-            base = without_presets(base, table.pop("undo", []))
         changes = {
             name: value.replace(FOLDER, str(folder.absolute())) if isinstance(value, str) else value
             for name, value in flatten(table)
         }
+        if config in _shipped("presets") and "model.kind" in changes:
+            base = without_model(base)
         # A preset is storyqa's word, and a run's settings.toml may be a stranger's.
         if config in _shipped("presets") or (folder / BEST).exists():
             changes.pop("runtime.trusted_models", None)
@@ -66,21 +66,23 @@ def read_toml(name: str, shipped_in: str) -> dict[str, Any]:
         raise UserError(f"{name} is not valid TOML: {error}.") from None
 
 
-def presets_in(settings: Settings, among: Sequence[str] | None = None) -> dict[str, dict[str, Any]]:
-    """The presets whose model these settings give, other than the paper's, with their changes."""
-    own, found = settings.flat(), {}
-    for name in sorted(_shipped("presets")) if among is None else among:
-        changes = changed(Settings(), layered(Settings(), [name]))
-        defining = [key for key in changes if key.startswith(_DEFINING)]
-        if defining and all(own[key] == changes[key] for key in defining):
-            found[name] = changes
-    return found
+def model_name(settings: Settings) -> str:
+    """That of the preset whose model these settings give, or of the user's own class."""
+    if settings.model.kind != Settings().model.kind:
+        return settings.model.kind
+    if settings.model.layers == 0:
+        return "qa"
+    return "story" if settings.story.grounded else "paper"
 
 
-def without_presets(settings: Settings, presets: Sequence[str]) -> Settings:
-    """What those presets changed goes back to the paper's value."""
-    own, usual, found = settings.flat(), Settings().flat(), presets_in(settings, presets).values()
-    return settings.updated({k: usual[k] for one in found for k, v in one.items() if own[k] == v})
+def without_model(settings: Settings) -> Settings:
+    """The paper's model in its place. What the user or `small` chose beside it stays."""
+    own, usual, name = settings.flat(), Settings().flat(), model_name(settings)
+    undone = [key for key in usual if key.startswith(_DEFINING)]
+    if name in _shipped("presets"):
+        preset = Settings().updated(dict(flatten(read_toml(name, "presets"))))
+        undone += [key for key, value in changed(Settings(), preset).items() if own[key] == value]
+    return settings.updated({key: usual[key] for key in undone})
 
 
 def _rejoined(configs: Sequence[str]) -> Iterator[str]:

@@ -7,7 +7,8 @@ from msgspec import Struct
 from storyqa.features.faults import UserError
 from storyqa.features.files import file_size
 from storyqa.pipeline.evaluation.evaluator import Evaluator
-from storyqa.pipeline.report.naming import model_name
+from storyqa.pipeline.layers import model_name
+from storyqa.pipeline.models.registry import code_version
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run
@@ -29,9 +30,10 @@ def list_run(evaluator: Evaluator, name: str) -> Listed:
     with suppress(UserError):
         listed.model, listed.state = model_name(run.record().settings), _state(run)
         evaluation = evaluator.as_last_scored(name, "val", builds=False)
+        validated = run.record().inputs["the validation data"], run.record().code
         if results := evaluation.stored():
             listed.difficulty_average = results.metrics.difficulty_average
-        elif run.record().inputs["the validation data"] == evaluation.split.fingerprint():
+        elif validated == (evaluation.split.fingerprint(), code_version()):
             listed.difficulty_average = evaluation.checkpoint.state.best
         listed.questions = len(evaluation.split) * (listed.difficulty_average is not None)
     return listed
@@ -43,7 +45,9 @@ def runs_table(runs: list[Listed]) -> str:
         score = one.difficulty_average
         figures = ["", ""] if score is None else [tables.percent(score), f"{one.questions:,}"]
         rows.append([one.run, one.model, one.state, *figures, tables.megabytes(one.bytes)])
-    note = "Validation is the difficulty average. It is blank unless it is of today's data."
+    note = (
+        "Validation is the difficulty average. It is blank unless it is still current."
+    )
     return tables.terminal(rows, [note])
 
 

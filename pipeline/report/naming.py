@@ -1,12 +1,7 @@
 """A model and its encoders, in words for the top of a page."""
 
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.layers import presets_in
-
-
-def model_name(settings: Settings) -> str:
-    usual = "paper" if settings.model.kind == Settings().model.kind else settings.model.kind
-    return "+".join(presets_in(settings)) or usual + " (part story)" * settings.story.grounded
+from storyqa.pipeline.layers import model_name
 
 
 def describe_model(settings: Settings) -> str:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from storyqa.features.faults import UserError
 from storyqa.pipeline.config import Count, Settings, flatten
-from storyqa.pipeline.layers import layered, named_by_the_user, read_toml, without_presets
+from storyqa.pipeline.layers import layered, model_name, named_by_the_user, read_toml, without_model
 from storyqa.pipeline.store.workdir import WorkFolder
 
 
@@ -37,9 +37,9 @@ class Study:
             file = msgspec.convert(read_toml(name, "study/plans"), _File)
         except msgspec.ValidationError as error:
             raise UserError(f"{name} is not a study: {error}. See docs/studies.md.") from None
-        base = named_by_the_user(
-            without_presets(base, file.undo), dict(flatten(file.settings)), name
-        )
+        if model_name(base) in file.undo:
+            base = without_model(base)
+        base = named_by_the_user(base, dict(flatten(file.settings)), name)
         self.runs: dict[str, dict[str, Settings]] = {}  # by variant, then by run
         for variant, table in _variants(file, name):
             configs = table.pop("config", [])

@@ -6,7 +6,7 @@ import pytest
 from storyqa.features.faults import UserError
 from storyqa.pipeline.cli import storyqa
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.layers import layered
+from storyqa.pipeline.layers import layered, model_name
 from tests.support import invoke
 
 ROOT = Path(__file__).parents[2]
@@ -35,9 +35,35 @@ def test_later_layers_win_and_values_keep_their_types(tmp_path):
     assert layered(Settings(), [str(path)]).recorded() == settings.recorded()
 
 
-@pytest.mark.parametrize("preset", [path.stem for path in (ROOT / "pipeline/presets").iterdir()])
-def test_the_paper_preset_is_the_default_and_undoes_any_other(preset):
-    assert layered(Settings(), [preset, "paper"]) == Settings()
+PRESETS = sorted(path.stem for path in (ROOT / "pipeline/presets").iterdir())
+
+
+@pytest.mark.parametrize("recorded", PRESETS)
+@pytest.mark.parametrize("named", sorted({*PRESETS} - {"small"}))
+def test_a_preset_that_names_a_model_gives_that_model_whatever_was_recorded(recorded, named):
+    found, alone = layered(layered(Settings(), [recorded]), [named]), layered(Settings(), [named])
+    assert model_name(found) == named and layered(Settings(), ["paper"]) == Settings()
+    if recorded == "small" and named not in ("paper", "ready"):
+        assert found.encoders == layered(Settings(), ["small"]).encoders
+        assert (found.model, found.story, found.streams) == (
+            alone.model,
+            alone.story,
+            alone.streams,
+        )
+    else:
+        assert found == alone
+
+
+@pytest.mark.parametrize("recorded", PRESETS)
+def test_small_changes_no_model(recorded):
+    before, after = (layered(Settings(), [recorded, *more]) for more in ([], ["small"]))
+    assert (after.model, after.story, after.streams) == (before.model, before.story, before.streams)
+
+
+def test_another_model_keeps_what_the_user_chose_beside_the_first():
+    own = ["streams.video=false", "train.seed=3", "train.epochs=9"]
+    recorded = layered(Settings(), ["ready"], [*own, "model.layers=0"])
+    assert layered(recorded, ["story"]) == layered(Settings(), ["story"], own)
 
 
 @pytest.mark.parametrize(
