@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from storyqa.features.faults import UserError
@@ -16,7 +17,7 @@ from storyqa.pipeline.data.splits import Items, Split
 from storyqa.pipeline.evaluation.controls import altered_splits, reference_scores
 from storyqa.pipeline.evaluation.metrics import Prediction, Scores, score
 from storyqa.pipeline.models.own import SOURCE, OwnBuilder
-from storyqa.pipeline.models.registry import is_own
+from storyqa.pipeline.models.registry import code_version, is_own
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.results import Metrics, Results, read_results, write_results
@@ -54,13 +55,13 @@ class Evaluation:
             )
 
     def stored(self) -> Results | None:
-        """Only if they are whole, of this checkpoint, and of today's questions and clips."""
+        """Only if they are whole, of this checkpoint, and of today's questions and code."""
         if not (results := read_results(self.folder)):
             return None
         old = results.metrics
         source = self._source_digest or old.source
         now = self.checkpoint.id, self._data, fingerprint(self._columns), source
-        if (old.checkpoint, old.data, old.columns, old.source) != now:
+        if (old.checkpoint, old.data, old.columns, old.source) != now or old.code != code_version():
             return None
         return self._results(results.predictions, old.controls, old.precision, source)
 
@@ -118,15 +119,15 @@ class Evaluation:
         return {name: s for name, s in found.items() if s} | reference_scores(self.split)
 
     def _stored_controls(self, predictions: list[Prediction]) -> dict[str, Scores]:
-        if not (stored := read_results(self.folder)):
+        """They hold for as long as the model answers the same data as it did then."""
+        stored = read_results(self.folder)
+        if not stored or stored.metrics.data != self._data:
             return {}
-        old = stored.metrics
-        if old.checkpoint:
-            is_same = (old.checkpoint, old.source) == (self.checkpoint.id, self._source_digest)
-        else:  # release 0.1 did not name the checkpoint
-            choices = ([one.prediction for one in own] for own in (predictions, stored.predictions))
-            is_same = old.step == self.checkpoint.state.step and next(choices) == next(choices)
-        return old.controls if is_same and old.data == self._data else {}
+        now, then = (
+            np.concatenate([one.probabilities for one in own])
+            for own in (predictions, stored.predictions)
+        )
+        return stored.metrics.controls if np.allclose(now, then, atol=1e-4) else {}
 
     @cached_property
     def _source_digest(self) -> str:
@@ -159,6 +160,7 @@ class Evaluation:
             checkpoint=self.checkpoint.id,
             columns=fingerprint(self._columns),
             source=source,
+            code=code_version(),
             overrides=self._overrides,
             streams=[s for s in STREAMS if getattr(self.settings.streams, s) and s not in lacking],
             precision=precision,

@@ -31,6 +31,7 @@ class Metrics(msgspec.Struct):
     checkpoint: str = ""  # its id; release 0.1 wrote none
     columns: str = ""  # a fingerprint of the questions' further columns
     source: str = ""  # a fingerprint of the source file of a user's own model
+    code: str = ""  # the `code_version` that scored them
     overrides: dict[str, Any] = {}  # settings that differ from the run's
     streams: list[str] = []  # those that the model was given
     precision: str = ""

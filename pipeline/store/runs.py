@@ -38,6 +38,7 @@ class RunRecord(msgspec.Struct, frozen=True):
     sets: list[str] | None = None  # the feature sets that it reads; release 0.1 did not say
     finished: bool = False
     untrained: bool = False  # `eval` made it, of a model that needs no training
+    code: str = ""  # the `code_version` that began it
     versions: dict[str, str] = msgspec.field(
         default_factory=lambda: {name: version(name) for name in _LIBRARIES}
     )

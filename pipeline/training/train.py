@@ -12,7 +12,7 @@ from storyqa.model.scorer import Scorer
 from storyqa.pipeline.config import differences
 from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.models.construction import load_model, new_model
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.pipeline.models.registry import builder_for, code_version
 from storyqa.pipeline.runtime.progress import counted, say
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.stages.plan import Plan
@@ -38,7 +38,7 @@ class Training:
             **{f"the {kind} encoder": digest for kind, digest in self._encoders.items()},
         }
         sets = [plan.feature_set(stage).name for stage in plan.stages]
-        self._record = RunRecord(self.settings.recorded(), inputs, sets)
+        self._record = RunRecord(self.settings.recorded(), inputs, sets, code=code_version())
         if run.continues(restart):
             run.require_same(self._with_starting_points())
 
@@ -133,7 +133,10 @@ class Training:
     def _with_starting_points(self) -> RunRecord:
         """Adds the files that the run starts from, where this machine has them."""
         files = builder_for(self.settings).starting_files(self.settings)
-        if start := self.settings.train.start_from:
+        start = self.settings.train.start_from
+        # A run that has a checkpoint no longer depends on what becomes of the one that it began at.
+        goes_on = self.run.continues(self._restart)
+        if start and not (goes_on and start == self.run.record().settings.train.start_from):
             files["the starting checkpoint"] = [checkpoint_path(Path(start))]
         digests = {
             name: fingerprint(self._plan.source.stamps.digests(paths))

@@ -158,7 +158,9 @@ class Trainer:
             if self.world.is_main:
                 cells = ", ".join(f"{name} {percent(a)}" for name, a in scores.columns().items())
                 say(f"Validation at step {state.step}: {cells}")
-            if scores.difficulty_average < (state.best or 0):
+            # A tie goes to the later weights, unless training has then bought nothing at all.
+            ties_with_untrained = scores.difficulty_average == state.best and state.best_step == 0
+            if ties_with_untrained or scores.difficulty_average < (state.best or 0):
                 return
             state.best = scores.difficulty_average
         state.best_step = state.step

@@ -205,3 +205,22 @@ def test_no_series_of_commands_loses_work_or_prints_a_stale_figure(
     for name in finished:
         assert built.run("eval", "--run", name)["levels"] == afresh(built, name, fresh)["levels"]
     assert finished and checked >= 3
+
+
+def test_results_do_not_outlive_the_code_of_their_model(trained, tmp_path):
+    """On a copy of the source, in which the paper's model then prefers the options it liked least."""
+    for part in ("features", "model", "pipeline"):
+        shutil.copytree(Path(__file__).parents[2] / part, tmp_path / "edited/storyqa" / part)
+    source = tmp_path / "edited/storyqa/model/two_stream.py"
+    source.write_text(source.read_text().replace("return scores.masked", "return (-scores).masked"))
+
+    def edited(*words):
+        process = trained.start(*words, "--json", cwd=tmp_path / "edited")
+        return json.loads(process.communicate()[0].splitlines()[-1])
+
+    trained.run("eval", "--controls")
+    before = [one["prediction"] for one in trained.results()]
+    assert edited("runs")[0]["difficulty_average"] is None
+    edited("compare")
+    assert all(one["prediction"] != old for one, old in zip(trained.results(), before, strict=True))
+    assert not json.loads((trained.work / "runs/default/val/metrics.json").read_text())["controls"]

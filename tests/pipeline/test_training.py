@@ -2,6 +2,7 @@ import json
 import resource
 import shutil
 import signal
+import sys
 import time
 
 import pytest
@@ -14,6 +15,7 @@ from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.training.log import read_log
 from storyqa.pipeline.training.schedule import Schedule
+from storyqa.pipeline.training.trainer import Trainer
 from tests import tiny
 
 TWO_PROCESSES = [
@@ -255,3 +257,20 @@ def test_training_ends_when_a_loader_worker_fails(built, tmp_path, harm, message
 def test_loader_workers_change_no_weight(trained):
     trained.run("train", "--run", "b", "runtime.loader_workers=2")
     torch.testing.assert_close(weights(trained, "b"), weights(trained, "default"), atol=0, rtol=0)
+
+
+def test_a_tie_leaves_the_untrained_model_the_best(raw, ready):
+    raw.build("--config", "ready", "--config", ready)
+    summary = raw.run("train", "train.learning_rate=0", "train.encoder_learning_rate=0")
+    assert summary["best_step"] == 0 < summary["steps"]
+
+
+def test_a_run_resumes_after_the_one_that_it_began_at_is_trained_again(trained, monkeypatch):
+    words = "train", "--run", "b", "--from", "default", "train.epochs=2"
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_validate", lambda _: sys.exit(1))
+        trained.fails(*words)
+    trained.run("train", "--restart", "train.seed=1")
+    trained.run("train", "--run", "other", "train.seed=2")
+    assert "starting checkpoint changed" in trained.fails("train", "--run", "b", "--from", "other")
+    assert trained.run(*words)["steps"] == trained.run("train", "--run", "b")["steps"] == 16
