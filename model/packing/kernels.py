@@ -68,8 +68,6 @@ def onednn_linear(
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    """PyTorch gives fp32 products to MKL, which reaches half of oneDNN's rate on AMD cores."""
-
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(rows, weight)
@@ -118,10 +116,18 @@ def onednn_linear_works(dtype: torch.dtype) -> bool:
     return True
 
 
+@cache
+def onednn_is_quicker() -> bool:
+    """MKL, PyTorch's default, leaves AMD's AVX-512 unused. With AVX2 alone it leads by a fifth."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _suits_onednn(dtype: torch.dtype) -> bool:
     is_cast = torch.is_autocast_enabled("cpu") and dtype != torch.get_autocast_dtype("cpu")
-    return not is_cast and dtype in (torch.float32, torch.bfloat16) and onednn_linear_works(dtype)
+    if is_cast or dtype not in (torch.float32, torch.bfloat16):
+        return False
+    return onednn_is_quicker() and onednn_linear_works(dtype)
 
 
 def quick_linear(

@@ -98,10 +98,11 @@ def _in_threads(
     running, abandoned = threading.Semaphore(jobs), threading.Event()
 
     def unless_abandoned(frames: Sequence[Frame]) -> list[Any]:
+        # OpenMP counts for each thread apart, and oneDNN's operators would take every core in each.
+        torch.set_num_threads(cores // jobs)
         with running:
             return [] if abandoned.is_set() else work(frames)
 
-    torch.set_num_threads(cores // jobs)
     try:
         with _parallel(unless_abandoned, tasks, n_jobs=jobs, backend="threading") as results:
             yield results

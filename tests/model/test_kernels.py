@@ -10,6 +10,18 @@ from storyqa.model.packing.text_encoder import TextEncoder
 from tests.tiny import SMALL, text_network
 
 
+@pytest.fixture(autouse=True, params=["AVX2", "AVX512"])
+def capability(request, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: request.param)
+    monkeypatch.setattr(kernels, "onednn_is_quicker", kernels.onednn_is_quicker.__wrapped__)
+    return request.param
+
+
+def test_the_cpu_chooses_the_library_for_products(capability):
+    product = quick_linear(torch.randn(2, 4), torch.randn(3, 4, requires_grad=True))
+    assert ("OneDnn" in product.grad_fn.name()) == (capability == "AVX512")
+
+
 def test_dropout_has_the_right_rate_scale_and_gradient_and_follows_the_seed():
     rows = torch.ones(301, 333, requires_grad=True)
     torch.manual_seed(0)

@@ -208,7 +208,7 @@ def test_no_series_of_commands_loses_work_or_prints_a_stale_figure(
 
 
 def test_results_do_not_outlive_the_code_of_their_model(trained, tmp_path):
-    """On a copy of the source, in which the paper's model then prefers the options it liked least."""
+    """On a copy of the source, in which the paper's model has its scores turned round."""
     for part in ("features", "model", "pipeline"):
         shutil.copytree(Path(__file__).parents[2] / part, tmp_path / "edited/storyqa" / part)
     source = tmp_path / "edited/storyqa/model/two_stream.py"
