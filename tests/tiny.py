@@ -103,6 +103,27 @@ def write_ready_encoders(folder, text):
     return folder / "ready.toml"
 
 
+def write_clip(folder):
+    """Its towers are wider than the space that they share. Its tokens are letters."""
+    import transformers
+
+    torch.manual_seed(0)
+    letters = ByteLevelBPETokenizer().pre_tokenizer.alphabet()
+    words = [letter + end for end in ("", "</w>") for letter in sorted(letters)]
+    words += ["<|startoftext|>", "<|endoftext|>"]
+    tokenizer = transformers.CLIPTokenizer({word: n for n, word in enumerate(words)}, [])
+    sizes = {**SMALL, "intermediate_size": 64}
+    config = transformers.CLIPConfig(
+        text_config={**sizes, "vocab_size": 514, "bos_token_id": 512, "eos_token_id": 513},
+        vision_config={**sizes, "image_size": 32, "patch_size": 16},
+        projection_dim=24,
+    )
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    for part in (transformers.CLIPModel(config), tokenizer, processor):
+        part.save_pretrained(folder)
+    return folder
+
+
 def write_whisper(folder):
     """Whatever it hears, it writes "hello" from the start until two seconds in."""
     import transformers

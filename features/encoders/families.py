@@ -1,4 +1,4 @@
-"""Tells from an image encoder's files which library builds it. Nothing heavy is imported."""
+"""Tells from an encoder's files how it is built and read. Nothing heavy is imported."""
 
 import re
 from pathlib import Path
@@ -12,6 +12,9 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 Family = Literal["torchvision", "timm", "transformers"]
+
+PROMPTS = "config_sentence_transformers.json"
+_POOLINGS = {"cls_token": "cls", "mean_tokens": "mean"}  # from older names
 
 
 def image_family(location: Path) -> Family:
@@ -35,6 +38,43 @@ def takes_resnet_size(location: Path) -> bool:
     return "model_type" not in config and "resnet" in config.get("architecture", "resnet")
 
 
+def projects_pictures(location: Path) -> bool:
+    """CLIP does, into the space of its text tower. SigLIP's head ends there already."""
+    return {"vision_config", "projection_dim"} <= read_config(location).keys()
+
+
+def sentence_reading(folder: Path) -> tuple[str, str]:
+    """Its pooling and its texts' prefix. What only sentence-transformers can do is refused."""
+    config, prefix = read_config(folder / "1_Pooling"), sentence_prefix(folder)
+    older = [k.removeprefix("pooling_mode_") for k in config if "_mode_" in k and config[k]]
+    stated = config.get("pooling_mode") or [_POOLINGS.get(one, one) for one in older] or "mean"
+    pooling = stated if isinstance(stated, str) else " and ".join(stated)
+    modules = {module["path"] for module in read_json(folder / "modules.json", list)}
+    if others := modules - {"", "1_Pooling", "2_Normalize"}:
+        problem = f"has the module {min(others)}"
+    elif pooling not in ("cls", "mean"):
+        problem = f"pools by {pooling}"
+    elif prefix and not config.get("include_prompt", True):
+        problem = "pools without its prompt"
+    else:
+        return pooling, prefix
+    raise UserError(
+        f"The model in {folder} {problem}, which storyqa does not support. Set encoders.sentences "
+        "to one such as sentence-transformers/all-MiniLM-L6-v2."
+    )
+
+
+def sentence_prefix(folder: Path) -> str:
+    """Only its name and its card tell an e5. The card asks for "query: " on texts of one kind."""
+    stated, card = read_json(folder / PROMPTS, dict), folder / "README.md"
+    if default := stated.get("default_prompt_name"):
+        return str(stated["prompts"][default])
+    name = folder.parents[1].name if folder.match("models--*/snapshots/*") else folder.name
+    is_named = re.search(r"\be5\b(?!.*instruct)", name, re.IGNORECASE)
+    is_described = card.is_file() and b'prefix "query: " and "passage: "' in card.read_bytes()
+    return "query: " if is_named or is_described else ""
+
+
 def config_path(location: Path) -> Path | None:
     """A file that kept its name from the hub is described by the config.json beside it."""
     if location.name in ("model.safetensors", "pytorch_model.bin"):
@@ -43,9 +83,14 @@ def config_path(location: Path) -> Path | None:
 
 
 def read_config(location: Path) -> dict[str, Any]:
-    if not (path := config_path(location)):
-        return {}
+    return read_json(path, dict) if (path := config_path(location)) else {}
+
+
+def read_json(path: Path, kind: type) -> Any:
+    """An absent file is an empty one."""
+    if not path.is_file():
+        return kind()
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise UserError(f"{path} is damaged ({error}). Download the model again.") from None

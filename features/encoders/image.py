@@ -25,7 +25,7 @@ from storyqa.features.encoders.families import (
     takes_resnet_size,
 )
 from storyqa.features.encoders.hub import WEIGHTS
-from storyqa.features.encoders.precision import convolution_dtype
+from storyqa.features.encoders.precision import convolution_dtype, without_tf32
 from storyqa.features.encoders.resnet import load_resnet
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.media.frames import read_frames
@@ -101,11 +101,12 @@ class ImageEncoder:
         return [place if isinstance(place, Fault) else vectors[place] for place in places]
 
     @torch.inference_mode()
+    @without_tf32()
     def _encode(self, crops: list[NDArray[np.uint8]], regions: bool = False) -> NDArray[np.float32]:
         on_gpu, (width, height) = self._device.type == "cuda", self._preprocessing.size
         size = self.gpu_batch_size if on_gpu else max(1, _CPU_BATCH_PIXELS // (width * height))
         # On a GPU every batch is full, so that one set of kernels gives a crop one vector.
-        padding = [crops[0]] * (-len(crops) % size if on_gpu else 0)
+        padding = [crops[0]] * (-len(crops) % size) if on_gpu else []
         pixels = torch.from_numpy(np.stack(crops + padding))
         if on_gpu:
             pixels = pixels.pin_memory().to(self._device, non_blocking=True)
@@ -121,11 +122,13 @@ class _Pooled(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = getattr(model, "vision_model", model)  # one tower of CLIP or SigLIP
+        self.projection: nn.Module = getattr(model, "visual_projection", nn.Identity())
 
     def forward(self, pixels: Tensor) -> Tensor:
         output = self.model(pixel_values=pixels)
         pooled = getattr(output, "pooler_output", None)
-        vectors: Tensor = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        pooled = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        vectors: Tensor = self.projection(pooled)
         return vectors
 
 

@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from transformers.utils import logging
 
 from storyqa.features.encoders.hub import TOKENIZER
+from storyqa.features.encoders.precision import without_tf32
 from storyqa.features.faults import UserError
 
 
@@ -37,6 +38,9 @@ def load_frozen(auto_class: Any, folder: Path, setting: str) -> Any:
     model = load_pretrained(auto_class, folder, setting)
     with quietly_loading(folder, setting):
         use_quick_attention(model)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv1d | torch.nn.Conv2d):
+            layer.forward = without_tf32()(layer.forward)  # type: ignore[method-assign]
     return model
 
 

@@ -15,7 +15,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from storyqa.features.encoders.onednn import FusedBlock, onednn_convolution_works
-from storyqa.features.encoders.precision import convolution_dtype, cpu_has_bf16
+from storyqa.features.encoders.precision import convolution_dtype, cpu_has_bf16, without_tf32
 from storyqa.features.faults import UserError
 
 _EXACT_BLOCKS = 7  # rounding in these and the stem causes most of a ResNet's error
@@ -46,7 +46,7 @@ class TunedResNet(nn.Module):
         self.late = nn.Sequential(*late)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        with torch.autocast(pixels.device.type, enabled=False):
+        with torch.autocast(pixels.device.type, enabled=False), without_tf32():
             features: Tensor = self.late(self.early(pixels).to(self.dtype))
         return features.float()
 

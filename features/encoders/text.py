@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AutoModel
 
-from storyqa.features.encoders.families import read_config
+from storyqa.features.encoders.families import read_config, sentence_reading
 from storyqa.features.encoders.pretrained import load_frozen, load_tokenizer
 from storyqa.features.faults import UserError
 
@@ -28,7 +28,7 @@ class SentenceEncoder:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         self._tokenizer = load_tokenizer(folder, "encoders.sentences")
         self.network = load_frozen(AutoModel, folder, "encoders.sentences").to(device, dtype)
-        self._takes_first = read_config(folder / "1_Pooling").get("pooling_mode_cls_token", False)
+        self._pooling, self._prefix = sentence_reading(folder)
         self._device, self.dtype = device, dtype
         if self.network.config.is_encoder_decoder or hasattr(self.network, "vision_model"):
             raise UserError(
@@ -37,22 +37,25 @@ class SentenceEncoder:
             )
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        ids = self._tokenizer(list(texts), truncation=True, max_length=_LONGEST_SENTENCE).input_ids
+        texts = [self._prefix + text for text in texts]
+        ids = self._tokenizer(texts, truncation=True, max_length=_LONGEST_SENTENCE).input_ids
         return _by_length(ids, self._encode, self._device)
 
     def _encode(self, ids: Tensor) -> Tensor:
         states = self.network(input_ids=ids).last_hidden_state.float()
-        return functional.normalize(states[:, 0] if self._takes_first else states.mean(1), dim=1)
+        pooled = states[:, 0] if self._pooling == "cls" else states.mean(1)
+        return functional.normalize(pooled, dim=1)
 
 
 class CaptionEncoder:
     """A vector's dot product with a picture's unit vector is the model's own logit."""
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
-        if "text_config" not in read_config(folder):
+        # Other text towers, such as Chinese CLIP's, would attend to the padding.
+        if read_config(folder).get("model_type") not in ("siglip", "siglip2", "clip"):
             raise UserError(
-                f"The image encoder in {folder} shares no space with text. Set encoders.image to "
-                "a model of the SigLIP or CLIP kind, such as google/siglip2-base-patch16-224."
+                f"The image encoder in {folder} shares no space with text that storyqa can read. "
+                "Set encoders.image to a SigLIP or CLIP, such as google/siglip2-base-patch16-224."
             )
         model = load_frozen(AutoModel, folder, "encoders.image")
         self._tokenizer = _padding_tokenizer(
@@ -68,6 +71,7 @@ class CaptionEncoder:
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         # SigLIP was trained on lower case at one length, and pools the last place.
+        # CLIP pools its end token, which does not see the padding after it.
         encoded = self._tokenizer.encode_batch([text.lower() for text in texts])
         return _by_length([one.ids for one in encoded], self._encode, self._device)
 

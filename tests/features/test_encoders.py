@@ -1,5 +1,10 @@
+import json
+import shutil
+import threading
+
 import numpy as np
 import pytest
+import sentencepiece
 import timm
 import torch
 import transformers
@@ -14,11 +19,14 @@ from storyqa.features.encoders import onednn, resnet
 from storyqa.features.encoders.detector import PersonDetector
 from storyqa.features.encoders.families import IMAGENET_MEAN, IMAGENET_STD
 from storyqa.features.encoders.image import ImageEncoder
+from storyqa.features.encoders.precision import without_tf32
+from storyqa.features.encoders.pretrained import load_frozen, load_tokenizer
+from storyqa.features.encoders.text import CaptionEncoder, SentenceEncoder
 from storyqa.features.encoders.tokenizer import Tokenizer
 from storyqa.features.faults import UserError
 from storyqa.features.media import frames
 from storyqa.features.records import Box, Frame, Shot
-from tests.tiny import SMALL
+from tests.tiny import SMALL, reader_network, write_clip
 
 CPU = torch.device("cpu")
 
@@ -166,3 +174,129 @@ def test_siglip_pools_each_region_from_its_own_patches(ready, tmp_path, picture)
         corners = tower.head(seen[0].transpose(0, 1)).numpy()
     np.testing.assert_allclose(found[1:5], corners, atol=1e-5)
     np.testing.assert_allclose(found[:1], encoder(tmp_path, whole)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 0.02), (torch.bfloat16, 0.2)])
+def test_clips_pictures_and_texts_give_its_own_logits(tmp_path, picture, dtype, error):
+    folder, square = write_clip(tmp_path / "clip"), (0, 0, 60, 60)
+    texts = ["A Dog!", "two  red cats", "far too long " * 20]
+    given = transformers.AutoProcessor.from_pretrained(folder)(
+        picture.crop(square), texts, padding=True, truncation=True, max_length=77
+    ).convert_to_tensors("pt")
+    expected = transformers.CLIPModel.from_pretrained(folder)(**given).logits_per_image[0]
+    (seen,) = encode(folder, tmp_path, square)
+    found = CaptionEncoder(folder, CPU, dtype)(texts) @ seen / np.linalg.norm(seen)
+    np.testing.assert_allclose(found, expected.detach(), atol=error)
+
+
+def test_a_text_tower_of_another_kind_is_refused(tmp_path):
+    transformers.ChineseCLIPConfig().save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="a SigLIP or CLIP"):
+        CaptionEncoder(tmp_path, CPU, torch.float32)
+
+
+def sentence_model(encoders, folder, files):
+    shutil.copytree(encoders / "text", folder)
+    (folder / "1_Pooling").mkdir()
+    for name, content in files.items():
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return folder
+
+
+POOLING = "1_Pooling/config.json"
+PROMPT = {"config_sentence_transformers.json": {"prompts": {"a": "A "}, "default_prompt_name": "a"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "prefix", "pooling"),
+    [
+        ("plain", {}, "", "mean"),
+        ("bge", {POOLING: {"pooling_mode": "cls"}}, "", "cls"),
+        ("bge", {POOLING: {"pooling_mode_cls_token": True}}, "", "cls"),
+        ("other", {POOLING: {"pooling_mode": ["mean"]}}, "", "mean"),
+        ("other", PROMPT, "A ", "mean"),
+        ("e5-small-v2", {}, "query: ", "mean"),
+        ("models--intfloat--multilingual-e5-base/snapshots/0a", {}, "query: ", "mean"),
+        ("renamed", {"README.md": 'add the prefix "query: " and "passage: "'}, "query: ", "mean"),
+        ("multilingual-e5-large-instruct", {}, "", "mean"),
+    ],
+)
+def test_a_sentence_encoder_is_read_as_it_says(encoders, tmp_path, name, files, prefix, pooling):
+    folder = sentence_model(encoders, tmp_path / name, files)
+    ids = load_tokenizer(folder, "")(prefix + "I lost my coat", return_tensors="pt")
+    (states,) = transformers.AutoModel.from_pretrained(folder)(**ids).last_hidden_state.detach()
+    pooled = {"mean": states.mean(0), "cls": states[0]}
+    (found,) = SentenceEncoder(folder, CPU, torch.float32)(["I lost my coat"])
+    np.testing.assert_allclose(found, pooled[pooling] / pooled[pooling].norm(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("files", "problem"),
+    [
+        ({"modules.json": [{"path": ""}, {"path": "2_Dense"}]}, "2_Dense"),
+        ({POOLING: {"pooling_mode": "weightedmean"}}, "weightedmean"),
+        ({POOLING: {"pooling_mode_cls_token": 1, "pooling_mode_max_tokens": 1}}, "cls and max"),
+        ({POOLING: {"include_prompt": False}, **PROMPT}, "without its prompt"),
+    ],
+)
+def test_a_sentence_encoder_that_would_be_misread_is_refused(encoders, tmp_path, files, problem):
+    with pytest.raises(UserError, match=rf"{problem}.*encoders\.sentences"):
+        SentenceEncoder(sentence_model(encoders, tmp_path / "own", files), CPU, torch.float32)
+
+
+def test_a_t5_with_only_a_sentencepiece_model_has_its_tokens(tmp_path):
+    reader_network().config.save_pretrained(tmp_path)
+    with (tmp_path / "spiece.model").open("wb") as file:
+        ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+        lines = iter(["who lost the red coat", "the door is open"])
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines, model_writer=file, vocab_size=18, minloglevel=2, **ids
+        )
+    own = sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model"))
+    assert load_tokenizer(tmp_path, "")("the red door").input_ids == [
+        *own.encode("the red door"),
+        1,
+    ]
+
+
+def test_no_encoder_convolves_in_tf32(encoders, ready, tmp_path, picture, monkeypatch):
+    """Without a GPU, only cuDNN's switch can be seen."""
+    switch, seen = torch.backends.cudnn.conv, []
+
+    def watched(convolve):
+        return lambda *given: seen.append(switch.fp32_precision) or convolve(*given)
+
+    for kind in (torch.nn.Conv1d, torch.nn.Conv2d):
+        monkeypatch.setattr(kind, "_conv_forward", watched(kind._conv_forward))
+    monkeypatch.setattr(resnet, "onednn_convolution_works", lambda: False)  # as on a GPU
+    save_for_hf(timm.create_model("resnetblur18"), tmp_path / "timm", safe_serialization=True)
+    tuned = resnet.load_resnet(encoders / "resnet.safetensors", CPU, torch.float32)
+    detect = PersonDetector(encoders / "detector", CPU, torch.float32)
+    whisper = load_frozen(transformers.AutoModelForSpeechSeq2Seq, ready.parent / "whisper", "")
+    for work in (
+        lambda: tuned(torch.zeros(1, 3, 32, 32)),
+        lambda: encode(tmp_path / "timm", tmp_path, None),
+        lambda: detect(tmp_path, [Frame("a.jpg", 0, ())]),
+        lambda: whisper.get_encoder()(torch.zeros(1, 80, 3000)),
+    ):
+        seen.clear()
+        work()
+        assert set(seen) == {"ieee"}
+        assert switch.fp32_precision == "tf32" and torch.backends.cudnn.allow_tf32
+
+
+def test_tf32_stays_off_until_the_last_thread_is_done():
+    entered, finished = threading.Event(), threading.Event()
+
+    @without_tf32()
+    def work():
+        entered.set()
+        finished.wait(10)
+
+    with without_tf32():
+        (thread := threading.Thread(target=work)).start()
+        entered.wait(10)
+    meanwhile = torch.backends.cudnn.conv.fp32_precision
+    finished.set()
+    thread.join()
+    assert (meanwhile, torch.backends.cudnn.conv.fp32_precision) == ("ieee", "tf32")
