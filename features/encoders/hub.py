@@ -1,15 +1,17 @@
 """Finds a pretrained model's files: at a local path, in the hub's cache, or on the hub."""
 
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from storyqa.features.encoders.families import PROMPTS
 from storyqa.features.faults import UserError
 
 
@@ -46,6 +48,10 @@ TEXT_MODEL = Part(
 )
 SPEECH_MODEL = TEXT_MODEL._replace(companions=[*TEXT_MODEL.companions, "generation_config.json"])
 
+# They may say how a model is read. They are no part of its digest, and older downloads lack them.
+_LAYOUT = ["modules.json", PROMPTS]
+_PATIENCE = 20.0  # seconds; the hub's client would wait for ever
+
 _announced: set[tuple[str, str]] = set()
 
 
@@ -73,14 +79,18 @@ def fetch(name: str, part: Part, setting: str) -> Path:
     if not Path(name).expanduser().exists():
         announce_downloads([(name, part)])
         try:
+            _reach_hub(name)
             for pattern in part.alternatives:
                 if any((folder := _snapshot(name, part, pattern, offline=False)).glob(pattern)):
                     return folder
         except Exception as error:  # the hub's client has no common base for its errors
-            cause = f"there is no such path, and the hub says: {str(error).strip().splitlines()[0]}"
+            cause = (
+                f"there is no such path, and asking the hub gave: {' '.join(str(error).split())}"
+            )
     raise UserError(
         f"Cannot get the {part.name} of {name!r}: {cause}\n"
-        f"Check the name, or download the model elsewhere (`hf download NAME --local-dir FOLDER`) "
+        "Check the name and the network, and for a gated model log in (`hf auth login`). "
+        "Or download the model elsewhere (`hf download NAME --local-dir FOLDER`) "
         f"and pass its path: SET={setting}=FOLDER. A ResNet may be a .safetensors or .pth file."
     )
 
@@ -92,7 +102,11 @@ def announce_downloads(models: Iterable[tuple[str, Part]]) -> None:
         if (name, part.name) in _announced or Path(name).exists() or find_offline(name, part):
             continue
         _announced.add((name, part.name))
-        with suppress(Exception):  # `fetch` explains why it cannot be had
+        waiting = f"Still waiting for Hugging Face to answer about {name}. Check the network."
+        reminder = threading.Timer(_PATIENCE / 2, tqdm.write, [waiting, sys.stderr])
+        with suppress(Exception), ExitStack() as stack:  # `fetch` explains why it cannot be had
+            stack.callback(reminder.cancel)
+            reminder.start()
             sizes[name] |= _missing_files(name, part)
     totals = {name: sum(files.values()) / 1e6 for name, files in sizes.items() if files}
     if listed := [f"{name} ({size:,.0f} MB)" for name, size in totals.items() if size >= 1]:
@@ -100,13 +114,20 @@ def announce_downloads(models: Iterable[tuple[str, Part]]) -> None:
         tqdm.write(f"Downloading {total} from Hugging Face, once: {', '.join(listed)}.", sys.stderr)
 
 
+def _reach_hub(name: str) -> None:
+    from huggingface_hub import HfApi
+
+    HfApi().model_info(name.partition("@")[0], timeout=_PATIENCE)
+
+
 def _missing_files(name: str, part: Part) -> dict[str, int]:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    _reach_hub(name)
     for pattern in part.alternatives:
         with disable_progress_bars():
-            files = snapshot_download(**_request(name, part, pattern), dry_run=True)
+            files = snapshot_download(**_request(name, part, pattern, *_LAYOUT), dry_run=True)
         if any(fnmatch(file.filename, pattern) for file in files):
             return {file.filename: file.file_size for file in files if file.will_download}
     return {}
@@ -115,11 +136,12 @@ def _missing_files(name: str, part: Part) -> dict[str, int]:
 def _snapshot(name: str, part: Part, pattern: str, offline: bool) -> Path:
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(**_request(name, part, pattern), local_files_only=offline))
+    patterns = [pattern] if offline else [pattern, *_LAYOUT]
+    return Path(snapshot_download(**_request(name, part, *patterns), local_files_only=offline))
 
 
-def _request(name: str, part: Part, pattern: str) -> dict[str, Any]:
+def _request(name: str, part: Part, *patterns: str) -> dict[str, Any]:
     """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION for one branch, tag or commit."""
     repository, _, revision = name.partition("@")
-    files = [pattern, "config.json", *part.companions]
+    files = [*patterns, "config.json", *part.companions]
     return {"repo_id": repository, "revision": revision or None, "allow_patterns": files}

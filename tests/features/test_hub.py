@@ -3,11 +3,13 @@
 import hashlib
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants
 
+from storyqa.features.encoders import hub
 from storyqa.features.encoders.hub import WEIGHTS, fetch, find_offline
 from storyqa.features.faults import UserError
 
@@ -23,6 +25,14 @@ def refused(tmp_path, monkeypatch):
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
             parts = self.path.partition("?")[0].split("/")
+            if "stalled" in parts or {"slow", "tree"} <= set(parts):
+                time.sleep(1)
+            if "gated" in parts and "resolve" in parts:
+                self.send_response(401)
+                self.send_header("X-Error-Code", "GatedRepo")
+                self.send_header("X-Error-Message", "Access is restricted. Please log in.")
+                self.end_headers()
+                return
             commit = next((c for r, c in COMMITS.items() if {r, c} & set(parts)), COMMITS["main"])
             if "tree" in parts:
                 body = json.dumps(
@@ -35,14 +45,15 @@ def refused(tmp_path, monkeypatch):
             self.send_header("ETag", hashlib.sha1(f"{commit}{parts[-1]}".encode()).hexdigest())
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body.encode() * (self.command == "GET"))
+            if self.command == "GET":
+                self.wfile.write(body.encode())
 
         do_HEAD = do_GET
 
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -72,3 +83,28 @@ def test_a_revision_can_be_pinned(refused, revision):
         folder = fetch(name, WEIGHTS, "encoders.image")
         assert (folder / "model.safetensors").read_text() == COMMITS[commit]
         assert find_offline(name, WEIGHTS) == folder
+
+
+def test_a_gated_model_asks_to_log_in(refused):
+    with pytest.raises(UserError, match=r"(?s)Please log in.*hf auth login"):
+        fetch("gated/model", WEIGHTS, "encoders.image")
+
+
+def test_a_stalled_hub_is_reported_and_given_up(refused, monkeypatch, capsys):
+    monkeypatch.setattr(hub, "_PATIENCE", 0.4)
+    with pytest.raises(UserError, match=r"(?s)timed out.*encoders\.image=FOLDER"):
+        fetch("stalled/model", WEIGHTS, "encoders.image")
+    assert "Still waiting for Hugging Face" in capsys.readouterr().err
+
+
+def test_a_hub_that_slows_down_later_is_reported_and_awaited(refused, monkeypatch, capsys):
+    monkeypatch.setattr(hub, "_PATIENCE", 0.8)
+    assert fetch("slow/model", WEIGHTS, "encoders.image").is_dir()
+    assert "Still waiting for Hugging Face" in capsys.readouterr().err
+
+
+def test_the_list_of_modules_is_downloaded_but_an_older_download_serves(refused, monkeypatch):
+    monkeypatch.setitem(globals(), "FILES", [*FILES, "modules.json"])
+    folder = fetch("some/model", WEIGHTS, "encoders.image")
+    (folder / "modules.json").unlink()
+    assert find_offline("some/model", WEIGHTS) == folder
