@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from storyqa.features.encoders.hub import WEIGHTS, Part, fetch, find_offline
+from storyqa.features.encoders.portable import original_digest
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.settings import EncoderSettings
@@ -34,8 +35,16 @@ class EncoderSpec:
         """Of its pictures, where that is a setting."""
         return 0
 
+    def files(self, location: Path) -> list[Path]:
+        return self.part.files(location)
+
+    def reading(self, location: Path, size: int) -> object:
+        """What its vectors depend on besides its files."""
+        return None
+
     def digest(self, location: Path, size: int, stamps: Stamps) -> str:
-        return fingerprint(stamps.digests(self.part.files(location)), None)
+        digests = [stamps.get(str(file), file, original_digest) for file in self.files(location)]
+        return fingerprint(digests, self.reading(location, size))
 
     def inputs(self, digest: str) -> Inputs:
         return {self.title: digest}
@@ -112,5 +121,6 @@ class Encoders:
     def _another(self, spec: EncoderSpec) -> UserError:
         return UserError(
             f"The run was trained with another {spec.kind} encoder than "
-            f"{spec.name(self._settings)} holds now. Put those weights back, or train a new RUN."
+            f"{spec.name(self._settings)} holds now, or an older storyqa read it otherwise. "
+            "Put those weights back, or train a new RUN."
         )

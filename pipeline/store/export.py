@@ -3,8 +3,11 @@
 import shutil
 from pathlib import Path
 
-from storyqa.features.encoders.families import config_path, read_config
+from msgspec.structs import replace
+
+from storyqa.features.encoders.families import PROMPTS, config_path, sentence_prefix
 from storyqa.features.encoders.hub import SPEECH_MODEL
+from storyqa.features.encoders.portable import copy_without_paths, without_paths
 from storyqa.features.faults import UserError
 from storyqa.features.files import replacing, write_json
 from storyqa.pipeline.layers import FOLDER
@@ -20,15 +23,15 @@ def export_run(run: Run, folder: Path) -> list[str]:
         raise UserError(f"{folder} is not empty. Name a new folder.")
     with replacing(folder.absolute()) as partial:
         exported = Run(partial)
-        shutil.copytree(run.tokenizer, exported.tokenizer)
-        # Older releases of transformers wrote the model's own path into its config.
-        described = read_config(exported.tokenizer)
-        described.pop("_name_or_path", None)
-        write_json(exported.tokenizer / "config.json", described)
+        shutil.copytree(run.tokenizer, exported.tokenizer, copy_function=copy_without_paths)
+        config = replace(config, text_config=without_paths(config.text_config))
         save_checkpoint(exported.best, config, checkpoint.state, model=checkpoint.arrays("model"))
         places = {"train.start_from": ""}
+        kinds = {*config.encoders, "speech"}
+        if settings.streams.video:
+            kinds |= {"detector", "cast"}
         # A hub name works on any machine, and a path does not.
-        for kind in {*config.encoders, "speech", *["detector", "cast"] * settings.streams.video}:
+        for kind in kinds:
             if (location := Path(getattr(settings.encoders, kind))).is_absolute():
                 copy = exported.tokenizer if kind == "text" else _copy(kind, location, partial)
                 places[f"encoders.{kind}"] = f"{FOLDER}/{copy.name}"
@@ -46,7 +49,10 @@ def _copy(kind: str, location: Path, export: Path) -> Path:
     copy.mkdir()
     for file in SPEECH_MODEL.files(source):
         (target := copy / file.relative_to(source)).parent.mkdir(exist_ok=True)
-        shutil.copy(file, target)
+        copy_without_paths(file, target)
+    if kind == "sentences" and (prefix := sentence_prefix(source)):
+        # The name or the card that told of it stays behind.
+        write_json(copy / PROMPTS, {"prompts": {"query": prefix}, "default_prompt_name": "query"})
     return copy
 
 

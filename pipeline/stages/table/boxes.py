@@ -9,7 +9,6 @@ import numpy as np
 from storyqa.features import boxes
 from storyqa.features.encoders import families
 from storyqa.features.encoders.hub import WEIGHTS
-from storyqa.features.files import fingerprint
 from storyqa.features.records import Question, Shot
 from storyqa.features.settings import EncoderSettings
 from storyqa.features.shards import Record, Shard
@@ -20,7 +19,6 @@ from storyqa.pipeline.stages.encoders import EncoderSpec
 from storyqa.pipeline.stages.index import Summary
 from storyqa.pipeline.stages.per_shot import ShotStage
 from storyqa.pipeline.stages.source import Inputs
-from storyqa.pipeline.stages.stamps import Stamps
 
 
 class ImageEncoderSpec(EncoderSpec):
@@ -29,13 +27,15 @@ class ImageEncoderSpec(EncoderSpec):
     def size(self, settings: EncoderSettings) -> int:
         return settings.resnet_size
 
-    def digest(self, location: Path, size: int, stamps: Stamps) -> str:
+    def files(self, location: Path) -> list[Path]:
         if families.image_family(location) == "torchvision":  # its weights say all
-            files = WEIGHTS.files(location)[:1]
-        else:
-            files = WEIGHTS.files((families.config_path(location) or location).parent)
-        sized = families.takes_resnet_size(location)
-        return fingerprint(stamps.digests(files), size if sized else None)
+            return WEIGHTS.files(location)[:1]
+        return WEIGHTS.files((families.config_path(location) or location).parent)
+
+    def reading(self, location: Path, size: int) -> object:
+        if families.projects_pictures(location):
+            return "projected"
+        return size if families.takes_resnet_size(location) else None
 
     def inputs(self, digest: str) -> Inputs:
         return {self.title: digest, "image preprocessing": boxes.PREPROCESSING}

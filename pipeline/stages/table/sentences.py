@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from storyqa.features.encoders.families import read_config, sentence_reading
 from storyqa.features.encoders.hub import TEXT_MODEL
 from storyqa.features.tokens import shot_key
 from storyqa.model.ready import wording
@@ -14,6 +15,12 @@ from storyqa.pipeline.stages.source import Inputs
 
 class SentenceEncoderSpec(EncoderSpec):
     kind, title, part = "sentences", "the sentence encoder", TEXT_MODEL
+
+    def reading(self, location: Path, size: int) -> object:
+        """None for one that storyqa always read so, whose shards and runs stay valid."""
+        took_first = read_config(location / "1_Pooling").get("pooling_mode_cls_token")
+        reading = sentence_reading(location)
+        return None if reading == ("cls" if took_first else "mean", "") else reading
 
     def load(self, location: Path, size: int, device: Any, dtype: Any) -> Any:
         from storyqa.features.encoders.text import SentenceEncoder
