@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.records import About, Dataset, Label, label_order
 from storyqa.features.settings import DataSettings
+from storyqa.features.submissions import Columns
 
 FORMATS = tuple(module.name for module in iter_modules(__path__))
 
@@ -30,8 +31,10 @@ class Reader(Protocol):
 
     def read(self, root: Path, settings: DataSettings) -> Dataset: ...
 
-    def submission(self, predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
-        """The content of answers.json, in the form that the dataset's leaderboard takes."""
+    def submission(
+        self, predictions: Mapping[Label, int], answers: Mapping[Label, int], columns: Columns
+    ) -> object:
+        """The content of answers.json as the dataset's scorer takes it: a JSON value, or bytes."""
 
 
 def reader(format_name: str) -> Reader:

@@ -167,7 +167,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return dataset
 
 
-def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
+def submission(predictions: Mapping[Label, int], *_: object) -> object:
     return [{"qid": qid, "correct_idx": index} for qid, index in predictions.items()]
 
 

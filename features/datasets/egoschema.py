@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from storyqa.features.media.parsing import find, json_text, parse_json
 from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
@@ -10,7 +12,7 @@ from storyqa.features.settings import DataSettings
 from storyqa.features.submissions import indices_by_id
 
 LAYOUT = "questions.json with q_uid, subset_answers.json, and the videos"
-VERSION = 2
+VERSION = 3
 
 _ANSWERS = "subset_answers.json"
 
@@ -33,7 +35,12 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         answer = str(answers[key]) if key in answers else row("answer")
         return {"id": key, "answer": answer, "split": "val" if answer else "test"}
 
-    return read_folder(root, _tables(root), settings, complete)
+    dataset = read_folder(root, _tables(root), settings, complete)
+    # The server scores one file of all the questions, so the test split has the public ones too.
+    for public in [question for question in dataset.questions if question.split == "val"]:
+        columns = dataset.columns.get("val", {}).get(str(public.id))
+        dataset.add(replace(public, split="test", answer=None), dataset.files["val"], columns)
+    return dataset
 
 
 submission = indices_by_id

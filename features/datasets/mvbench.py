@@ -1,17 +1,41 @@
 """MVBench, as its files unpack. Results are grouped by task."""
 
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path, PurePosixPath
+from statistics import fmean
 from string import ascii_lowercase
 
+from storyqa.features.media.footage import walk
+from storyqa.features.media.frames import is_image, is_video
 from storyqa.features.media.options import row_options
 from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
-from storyqa.features.records import Dataset
+from storyqa.features.records import Dataset, Label
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import indices_by_id
 
-LAYOUT = "json/action_sequence.json and the other tasks' files, with the videos anywhere below"
-VERSION = 2
+LAYOUT = "json/action_sequence.json and the other tasks' files, with the videos' folders below"
+VERSION = 3
+
+_FRAMES = "tvqa/frames_fps3_hq"  # a folder of frames for each clip
+_LICENSED = "nturgbd"  # not in the download
+_TASKS_BY_FOLDER = {
+    "star/Charades_v1_480": "action_sequence action_prediction object_interaction",
+    "clevrer/video_validation": (
+        "object_existence moving_direction moving_count moving_attribute counterfactual_inference"
+    ),
+    "perception/videos": "object_shuffle action_count state_change character_order",
+    "ssv2_video": "action_antonym",
+    "Moments_in_Time_Raw/videos": "fine_grained_action",
+    "FunQA_test/test": "unexpected_action",
+    "sta/sta_video": "action_localization",
+    "scene_qa/video": "scene_transition",
+    "vlnqa": "egocentric_navigation",
+    _FRAMES: "episodic_reasoning",
+    _LICENSED: "fine_grained_pose",
+}
+_FOLDERS = {task: folder for folder, tasks in _TASKS_BY_FOLDER.items() for task in tasks.split()}
 
 
 def recognises(root: Path) -> bool:
@@ -19,14 +43,41 @@ def recognises(root: Path) -> bool:
 
 
 def files(root: Path) -> list[str]:
-    return folder_files(root, _tables(root))
+    return folder_files(root, _tables(root)) + _frames(root)
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    return read_folder(root, _tables(root), settings, _complete)
+    folders = sorted({name.rpartition("/")[0] for name in _frames(root)})
+    videos, sources = list(filter(is_video, walk(root))), dict[str, str]()
+    # By every ending of the path. The later videos of data0613 take the place of others.
+    for source in sorted(videos + folders, key=lambda source: "data0613/" in source):
+        parts = PurePosixPath(source).parts
+        sources |= {"/".join(parts[n:]): source for n in range(len(parts))}
+    tables, notes = _tables(root), []
+    if not any(name.startswith(f"{_LICENSED}/") for name in sources):
+        tables = [table for table in tables if _FOLDERS.get(table.stem) != _LICENSED]
+    if tables != _tables(root):
+        notes.append(f"fine_grained_pose is left out, since there is no folder {_LICENSED}.")
+    dataset = read_folder(root, tables, settings, partial(_complete, sources), folders)
+    dataset.notes += notes
+    dataset.notices += notes
+    return dataset
 
 
-submission = indices_by_id
+def submission(
+    predictions: Mapping[Label, int], answers: Mapping[Label, int], *_: object
+) -> object:
+    """The leaderboard takes each task's accuracy in percent, and no answers."""
+    marks = defaultdict(list)
+    for key, answer in answers.items():
+        task = str(key).partition("/")[0].replace("_", " ").title().replace(" Grained", "-grained")
+        for name in (task, "Avg"):
+            marks[name].append(100 * int(predictions[key] == answer))
+    return {name: fmean(own) for name, own in marks.items()}
+
+
+def _frames(root: Path) -> list[str]:
+    return [name for name in walk(root) if f"{_FRAMES}/" in name and is_image(name)]
 
 
 def _tables(root: Path) -> list[Path]:
@@ -34,9 +85,10 @@ def _tables(root: Path) -> list[Path]:
     return tasks if any(b'"candidates"' in path.read_bytes()[:4096] for path in tasks) else []
 
 
-def _complete(table: Path, row: Row) -> dict[str, str]:
+def _complete(sources: Mapping[str, str], table: Path, row: Row) -> dict[str, str]:
     """An answer is an option's text, even where that is a number or a letter."""
     options, cells = row_options(row), {"id": f"{table.stem}/{row.record.split()[-1]}"}
     if row("answer") in options:
         cells["answer"] = f"option_{ascii_lowercase[options.index(row('answer'))]}"
-    return cells | {"split": "test", "level": table.stem}
+    video = str(PurePosixPath(_FOLDERS.get(table.stem, ""), row("video")))
+    return cells | {"video": sources.get(video, video), "split": "test", "level": table.stem}

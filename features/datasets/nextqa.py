@@ -15,7 +15,7 @@ from storyqa.features.settings import DataSettings
 
 MAP = "map_vid_vidorID.json"
 LAYOUT = f"train.csv, val.csv or test.csv, with {MAP} and the videos"
-VERSION = 3
+VERSION = 4
 
 _OPTIONS = ("a0", "a1", "a2", "a3", "a4")
 _REQUIRED = ("video", "question", "qid", "type", *_OPTIONS)
@@ -68,7 +68,9 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return dataset
 
 
-def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
+def submission(
+    predictions: Mapping[Label, int], answers: Mapping[Label, int], *_: object
+) -> object:
     return {
         key: {"prediction": index, **({"answer": answers[key]} if key in answers else {})}
         for key, index in predictions.items()

@@ -1,16 +1,20 @@
 """Social-IQ 2.0, as its download script leaves it."""
 
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+
+import msgspec
 
 from storyqa.features.media.parsing import find
 from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
-from storyqa.features.records import SPLITS, Dataset
+from storyqa.features.records import SPLITS, Dataset, Label
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import indices_by_id
+from storyqa.features.submissions import Columns, given_rows
 
 LAYOUT = "qa/qa_{train,val,test}.json, with video/ and transcript/"
-VERSION = 2
+VERSION = 3
 
 
 def recognises(root: Path) -> bool:
@@ -22,15 +26,23 @@ def files(root: Path) -> list[str]:
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    return read_folder(root, _tables(root), settings, _complete)
+    uses: Counter[tuple[str, str]] = Counter()
+
+    def complete(table: Path, row: Row) -> dict[str, str]:
+        split, key = table.stem.lower().removeprefix("qa_"), row("id")
+        uses[split, key] += 1
+        if uses[split, key] > 1:  # the files give a few qids to several questions
+            key = f"{key}#{uses[split, key]}"
+        return {"split": split, "id": key, **row.as_given()}
+
+    return read_folder(root, _tables(root), settings, complete)
 
 
-submission = indices_by_id
+def submission(predictions: Mapping[Label, int], _: object, columns: Columns) -> object:
+    """A record on each line, as in the dataset's own files."""
+    rows = [row | {"answer_idx": index} for row, index in given_rows(predictions, columns)]
+    return msgspec.json.Encoder().encode_lines(rows)
 
 
 def _tables(root: Path) -> list[Path]:
     return [path for split in SPLITS if (path := find(root / "qa", f"qa_{split}.json"))]
-
-
-def _complete(table: Path, row: Row) -> dict[str, str]:
-    return {"split": table.stem.lower().removeprefix("qa_")}

@@ -1,15 +1,21 @@
 """Video-MME, as its files unpack. Results are grouped by the videos' duration."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
 
 from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
-from storyqa.features.records import Dataset
+from storyqa.features.records import Dataset, Label
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import letters_by_id
+from storyqa.features.submissions import Columns, given_rows
 
 LAYOUT = "videomme/test-*.parquet, with the videos and subtitles anywhere below"
-VERSION = 2
+VERSION = 3
+
+_OF_A_VIDEO = ("video_id", "duration", "domain", "sub_category")
+_OF_A_QUESTION = ("question_id", "task_type", "question", "options", "answer")
 
 
 def recognises(root: Path) -> bool:
@@ -24,7 +30,13 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return read_folder(root, _tables(root), settings, _complete)
 
 
-submission = letters_by_id
+def submission(predictions: Mapping[Label, int], _: object, columns: Columns) -> object:
+    videos: dict[object, dict[str, Any]] = {}
+    for row, index in given_rows(predictions, columns):
+        video = videos.setdefault(row["video_id"], {key: row.get(key) for key in _OF_A_VIDEO})
+        question = {key: row.get(key) for key in _OF_A_QUESTION}
+        video.setdefault("questions", []).append(question | {"response": ascii_uppercase[index]})
+    return list(videos.values())
 
 
 def _tables(root: Path) -> list[Path]:
@@ -33,4 +45,5 @@ def _tables(root: Path) -> list[Path]:
 
 def _complete(_: Path, row: Row) -> dict[str, str]:
     # Spelled out, since an option may itself be a letter.
-    return {"split": "test", "level": row("duration"), "answer": f"option_{row('answer')}"}
+    answer = f"option_{row('answer')}"
+    return {"split": "test", "level": row("duration"), "answer": answer, **row.as_given()}

@@ -9,7 +9,7 @@ from storyqa.features.settings import DataSettings
 from storyqa.features.submissions import letters_by_id
 
 LAYOUT = "questions.csv (or .xlsx, .json, .jsonl, .parquet), with the videos"
-VERSION = 4
+VERSION = 5
 
 
 def recognises(root: Path) -> bool:

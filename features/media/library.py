@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from storyqa.features.faults import Fault, FaultError, read_once
 from storyqa.features.media import subtitles
 from storyqa.features.media.cast import read_cast
-from storyqa.features.media.footage import WHOLE_FRAME, Scene, sampled_frames, walk
+from storyqa.features.media.footage import WHOLE_FRAME, Scene, default_boxes, sampled_frames, walk
 from storyqa.features.media.frames import is_video
 from storyqa.features.media.parsing import box_order, person_name, stated
 from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
@@ -41,6 +41,7 @@ _BOX_COLUMNS = re.compile("|".join([*_BOX_SPELLINGS, "emotion"]))
 _OTHER_SUBTITLES = (".ass", ".ssa", ".sub", ".sbv", ".smi", ".ttml")
 _SUGGESTIONS = 10  # each compares a name with every video's
 _NAMES_SHOWN = 8
+_FOLDER_RATE = 3  # frames a second, in a folder of TVQA's that stands for a video
 
 
 def is_media(name: str) -> bool:
@@ -145,10 +146,10 @@ class Library:
 
     def finish(self) -> None:
         """Notes the streams that have no file at all, and the files that were not used."""
-        has_subtitles = self._sidecars or self._unmatched or self._unreadable or self._has_tracks
-        self._dataset.absent = ["subtitles"] * (not has_subtitles) + ["meta"] * (
-            not self._has_labels
-        )
+        if not (self._sidecars or self._unmatched or self._unreadable or self._has_tracks):
+            self._dataset.absent.append("subtitles")
+        if not self._has_labels:
+            self._dataset.absent.append("meta")
         used = set(self._subtitles.values())
         passed_over = [
             file.path
@@ -161,22 +162,31 @@ class Library:
             (self._unreadable, "are not read, since they are not SRT or WebVTT"),
             (passed_over, "are passed over for another of the same video (see data.language)"),
         ):
-            more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
-            notice = f"These subtitle files {fate}: {', '.join(names[:_NAMES_SHOWN])}{more}."
-            self._dataset.notices += [notice] * bool(names)
+            shown = ", ".join(names[:_NAMES_SHOWN])
+            if len(names) > _NAMES_SHOWN:
+                shown += f" and {len(names) - _NAMES_SHOWN:,} more"
+            if names:
+                self._dataset.notices.append(f"These subtitle files {fate}: {shown}.")
 
     def _read(self, source: str) -> tuple[Scene, float]:
         if is_vector_file(source):
             scene, end = Scene(source, [], self._lines(source, MAX_SECONDS)), float(MAX_SECONDS)
+        elif (self._root / source).is_dir():
+            names, boxes = list(walk(self._root / source)), default_boxes(self._settings)
+            frames = [Frame(f"{source}/{x}", n / _FOLDER_RATE, boxes) for n, x in enumerate(names)]
+            end = len(names) / _FOLDER_RATE
+            scene = Scene(source, self._with_boxes(source, frames, end), self._lines(source, end))
         else:
             sampled, facts = sampled_frames(self._root, source, self._settings, self._dataset)
             frames, end = self._with_boxes(source, sampled, facts.end), facts.end
             lines = self._lines(source, facts.length)
             if not lines and facts.subtitle_tracks:
                 lines = self._embedded_lines(source)
-            is_spoken = not lines and facts.sound_tracks > 0
-            self._dataset.spoken += [source] * is_spoken
-            scene = Scene(source, frames, lines, facts.length * is_spoken)
+            sound = 0.0
+            if not lines and facts.sound_tracks:
+                self._dataset.spoken.append(source)
+                sound = facts.length
+            scene = Scene(source, frames, lines, sound)
         self._dataset.shots.update(scene.shots)
         return scene, end
 
@@ -214,6 +224,10 @@ class Library:
         if not (path := self._subtitles.get(source)):
             return []
         if not (lines := subtitles.read_subtitles(path)):
+            # A header alone is what tools write for a clip in which no caption falls.
+            if path.suffix.lower() == ".vtt" and path.stat().st_size:
+                self._dataset.notices.append(f"{path.name} has no lines, so it is not used.")
+                return []
             raise FaultError(path.name, "", "it has no lines", "Export it again, or delete it")
         kept = [line for line in lines if line.start <= length + tolerance(length)]
         late = f"{len(lines) - len(kept):,} of its {len(lines):,} lines"

@@ -24,7 +24,7 @@ from storyqa.features.media.options import (
 )
 from storyqa.features.media.parsing import find, relative
 from storyqa.features.media.tables import TABLE_SUFFIXES, Row, name_unread_columns, read_table
-from storyqa.features.records import Dataset, Question, checked
+from storyqa.features.records import Dataset, Label, Question, checked
 from storyqa.features.settings import DataSettings
 
 QUESTION_SPELLINGS = {
@@ -59,10 +59,14 @@ def folder_files(root: Path, tables: Sequence[Path]) -> list[str]:
 
 
 def read_folder(
-    root: Path, tables: Sequence[Path], settings: DataSettings, complete: Completion | None = None
+    root: Path,
+    tables: Sequence[Path],
+    settings: DataSettings,
+    complete: Completion | None = None,
+    frame_folders: Sequence[str] = (),
 ) -> Dataset:
     dataset, skipped = Dataset(), 0
-    library = Library(root, media_files(root), settings, dataset)
+    library = Library(root, [*media_files(root), *frame_folders], settings, dataset)
     with dataset.collecting_faults():
         if settings.boxes in ("auto", "given") and (boxes := tables_named(root, "boxes")):
             library.use_boxes(only_one(boxes))
@@ -119,23 +123,36 @@ def _are_parts_of_a_day(times: Sequence[float]) -> bool:
     return are_whole and any(round(time, 3) != time for time in times)
 
 
-def _read_questions(rows: Sequence[Row], library: Library, dataset: Dataset) -> None:
+def right_answers(rows: Sequence[Row]) -> Callable[[Row], int | None]:
+    """Reads a row's answer in the one way that fits all the rows."""
     column, ways = answer_column(rows)
+    answers = []
+    for row in rows:
+        with suppress(FaultError):  # reported where the row is read
+            answers.append((row(column), row_options(row)))
+    read = answer_reader(answers, rows[0].file, ways)
+    return lambda row: read(row._replace(cells={"answer": row(column)}), row_options(row))
+
+
+def row_level(row: Row) -> Label:
+    number = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", row("level") or "1")
+    return int(number[1]) if number else row("level").casefold()
+
+
+def _read_questions(rows: Sequence[Row], library: Library, dataset: Dataset) -> None:
+    column, _ = answer_column(rows)
     options_read = {
         name for row in rows if not row("options") for name in option_columns(row).values()
     }
     read = re.compile("|".join([*QUESTION_SPELLINGS, column, "level", "split", *options_read]))
     name_unread_columns(rows, read, dataset, "not read as input, and only copied to the results")
-    further = [row.others(read) for row in rows]
-    rows = [row._replace(cells=row.cells | {"answer": row(column)}) for row in rows]
-    answers, labelled = [], set()
+    labelled, read_answer = set(), right_answers(rows)
     for row in rows:
         with suppress(FaultError):  # reported below
-            answers.append((row("answer"), row_options(row)))
-            labelled.update([library.source(row)] if row("answer") else [])
-    read_answer = answer_reader(answers, rows[0].file, ways)
+            if row(column):
+                labelled.add(library.source(row))
     first_seen: dict[tuple[str, str], str] = {}
-    for row, columns in zip(rows, further, strict=True):
+    for row in rows:
         with dataset.collecting_faults():
             source, options = library.source(row), row_options(row)
             scene, seconds = library.scene(source)
@@ -150,20 +167,19 @@ def _read_questions(rows: Sequence[Row], library: Library, dataset: Dataset) -> 
                 raise row.fault(
                     f"it repeats {first_seen[split, key]}", "Remove one, or give it an id"
                 )
-            level = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", row("level") or "1")
             question = Question(
                 id=key,
                 split=split,
                 text=row("question"),
                 options=options,
-                answer=read_answer(row, options),
-                level=int(level[1]) if level else row("level").casefold(),
+                answer=read_answer(row),
+                level=row_level(row),
                 clip=source,
                 scene=source,
                 shots=scene.during(span),
                 span=span,
             )
-            dataset.add(checked(question, row.file, row.record), row.file, columns)
+            dataset.add(checked(question, row.file, row.record), row.file, row.others(read))
 
 
 def _split(row: Row, source: str, is_labelled: bool) -> str:

@@ -6,11 +6,14 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from itertools import chain
+from contextlib import closing, contextmanager, suppress
+from datetime import time, timedelta
+from functools import cache
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from zipfile import BadZipFile
+from zlib import error as DecompressionError
 
 from storyqa.features.faults import FaultError
 from storyqa.features.media.parsing import finite, json_records, parse_json, read_text
@@ -21,6 +24,8 @@ Spellings = Mapping[str, Sequence[str]]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 
+AS_GIVEN = "_given"  # a cell in which a reader keeps a whole row; no column's name starts like it
+
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 20
 
@@ -28,7 +33,12 @@ _ROWS_ABOVE_HEADER = 20
 class Row(NamedTuple):
     file: str
     record: str
-    cells: dict[str, str]
+    cells: dict[str, str]  # as text, by the columns' plain names
+    # The row as it came, cell by cell. Only a workbook has number formats.
+    titles: Sequence[str] = ()
+    values: Sequence[Any] = ()
+    formats: Sequence[str] = ()
+    times_of_day: Collection[str] = ()  # the columns that a workbook holds as hours and minutes
 
     def __call__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -36,6 +46,11 @@ class Row(NamedTuple):
     def others(self, read: re.Pattern[str]) -> dict[str, str]:
         """The filled cells whose columns `read` does not match."""
         return {k: cell for k, cell in self.cells.items() if k and cell and not read.fullmatch(k)}
+
+    def as_given(self) -> dict[str, str]:
+        """A cell that carries the row through the shards, for a submission that repeats it."""
+        record = dict(zip(self.titles, self.values, strict=True))
+        return {AS_GIVEN: json.dumps([int(self.record.split()[-1]), record], default=str)}
 
     def fault(self, problem: str, remedy: str) -> FaultError:
         return FaultError(self.file, self.record, problem, remedy)
@@ -47,6 +62,12 @@ class Row(NamedTuple):
         """From 75.5, 1:15.5 or 0:01:15.5; None for an empty cell."""
         if not (text := self(column)):
             return None
+        if column in self.times_of_day:
+            problem = (
+                f"the {column} is stored as hours and minutes, and may mean minutes and seconds"
+            )
+            remedy = "Write it as seconds or in full, such as 0:01:15, in a cell formatted as text"
+            raise self.fault(problem, remedy)
         parts = text.replace(",", ".").split(":") if ":" in text else [text]
         if len(parts) > 3 or text.startswith("-"):
             raise self.fault(f"the {column} {text!r} is not a time", "Write 75.5 or 1:15.5")
@@ -60,15 +81,20 @@ class Row(NamedTuple):
 
 
 def read_table(
-    path: Path, required: Collection[str], dataset: Dataset, spellings: Spellings | None = None
+    path: Path,
+    required: Collection[str],
+    dataset: Dataset,
+    spellings: Spellings | None = None,
+    limit: int | None = None,
 ) -> list[Row]:
     """Column names are in lower case with underscores. Faulty rows go to `dataset.faults`.
 
-    A column is known by the first of its `spellings` that the table has.
+    A column is known by the first of its `spellings` that the table has. Reading stops with a fault
+    at the first row past the `limit`.
     """
-    layout, suffix = _Layout(path.name, required, spellings or {}), path.suffix.lower()
+    layout, suffix = _Layout(path.name, required, spellings or {}, limit), path.suffix.lower()
     if suffix == ".xlsx":
-        return list(_sheet_rows(path, layout, dataset))
+        return _sheet_rows(path, layout, dataset)
     if suffix in (".json", ".jsonl", ".parquet"):
         records = _parquet_records(path) if suffix == ".parquet" else json_records(path)
         return list(_record_rows(records, layout, dataset))
@@ -78,7 +104,7 @@ def read_table(
 def name_unread_columns(
     rows: Sequence[Row], read: re.Pattern[str], dataset: Dataset, fate: str
 ) -> None:
-    names = dict.fromkeys(name for row in rows for name in row.others(read))
+    names = dict.fromkeys(name for row in rows for name in row.others(read) if name != AS_GIVEN)
     if names:
         dataset.notices.append(f"{rows[0].file}: these columns are {fate}: {', '.join(names)}.")
 
@@ -87,10 +113,17 @@ def column_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
+class _Line(NamedTuple):
+    number: int
+    values: Sequence[Any]
+    formats: Sequence[str] = ()
+
+
 class _Layout(NamedTuple):
     file: str
     required: Collection[str]
     spellings: Spellings
+    limit: int | None
 
     def names(self, written: Iterable[object]) -> list[str]:
         names = [column_name(_cell(name)) for name in written]
@@ -99,35 +132,54 @@ class _Layout(NamedTuple):
                 names = [name if own == first else own for own in names]
         return names
 
-    def header(self, candidates: Iterable[tuple[T, Iterable[object]]]) -> tuple[T, list[str]]:
-        """The first of the candidates that names the required columns."""
+    def header(self, candidates: Iterable[tuple[T, Sequence[object]]]) -> tuple[T, list[str]]:
+        """The first of the candidates that names the required columns, with its titles."""
         closest: set[str] = set()
         for place, written in candidates:
-            names = self.names(written)
-            closest = max(closest, set(names) & set(self.required), key=len)
-            if len(closest) < len(self.required):
-                continue
-            if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-                problem = f"{repeated[0]} appears twice"
-                raise FaultError(self.file, "the header", problem, "Keep one of them")
-            return place, names
+            closest = max(closest, set(self.names(written)) & set(self.required), key=len)
+            if len(closest) == len(self.required):
+                return place, [
+                    title if isinstance(title, str) else _cell(title) for title in written
+                ]
         missing = ", ".join(name for name in self.required if name not in closest)
         remedy = f"Name the columns {', '.join(self.required)}, each in a cell of the first row"
         raise FaultError(self.file, "the header", f"there is no column {missing}", remedy)
 
-    def rows(
-        self, header: list[str], grid: Iterable[Sequence[object]], above: int, dataset: Dataset
-    ) -> Iterator[Row]:
-        for number, given in enumerate(grid, above + 2):
-            cells = list(map(_cell, given))
-            if not any(cells) or self.names(cells) == header:
-                continue
-            row = Row(self.file, f"row {number}", dict(zip(header, cells, strict=False)))
-            with dataset.collecting_faults():
-                if any(cells[len(header) :]):
-                    remedy = "Put quotes around text that holds the separator"
-                    raise row.fault("it has more cells than the header", remedy)
-                yield row
+    def distinct_names(self, titles: Sequence[str], record: str) -> list[str]:
+        names = self.names(titles)
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise FaultError(
+                self.file, record, f"{repeated[0]} appears twice", "Rename one of them"
+            )
+        return names
+
+    def limited(self, rows: Iterable[T]) -> Iterator[T]:
+        for count, row in enumerate(rows):
+            if count == self.limit:
+                problem = f"it has more than {count:,} rows"
+                raise FaultError(self.file, "", problem, "Split it into several tables")
+            yield row
+
+    def rows(self, titles: list[str], grid: Iterable[_Line]) -> Iterator[Row]:
+        names, plain = self.distinct_names(titles, "the header"), list(map(column_name, titles))
+        filled = (line for line in grid if any(map(_cell, line.values)))
+        for number, values, formats in self.limited(filled):
+            texts = list(map(_cell, values))
+            if all(column_name(a) == b for a, b in zip_longest(texts, plain, fillvalue="")):
+                continue  # the header again, where two tables were joined
+            cells = dict(zip_longest(names, texts[: len(names)], fillvalue=""))
+            formatted = zip(names, values, formats, strict=False)
+            times = [name for name, *cell in formatted if _is_time_of_day(*cell)]
+            yield Row(self.file, f"row {number}", cells, titles, values, formats, times)
+
+
+def _is_time_of_day(value: object, number_format: str) -> bool:
+    """Excel makes five minutes of a typed 0:05, and shows them without seconds."""
+    if isinstance(value, time):
+        value = timedelta(hours=value.hour, minutes=value.minute, seconds=value.second)
+    if not (isinstance(value, timedelta) and value) or value % timedelta(minutes=1):
+        return False
+    return not re.search(r"(?i):s|\[s", number_format)
 
 
 def _cell(value: object) -> str:
@@ -144,71 +196,105 @@ def _cell(value: object) -> str:
 
 
 def _csv_rows(text: str, layout: _Layout, dataset: Dataset) -> Iterator[Row]:
-    lines = io.StringIO(text).readlines()
-    (above, separator), header = layout.header(
-        ((number, separator), line.split(separator))
-        for number, line in enumerate(lines[:_ROWS_ABOVE_HEADER])
-        for separator in _SEPARATORS
+    lines = io.StringIO(text)
+    top = list(islice(lines, 2 * _ROWS_ABOVE_HEADER))  # a title may span lines
+    (above, separator), titles = layout.header(_csv_headers(top))
+    grid = csv.reader(
+        chain(top[above:], lines), delimiter=separator, skipinitialspace=True, strict=True
     )
-    grid = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        yield from layout.rows(header, grid, above, dataset)
+        body = (_Line(*line) for line in islice(enumerate(grid, above + 1), 1, None))
+        for row in layout.rows(titles, body):
+            with dataset.collecting_faults():
+                if any(map(_cell, row.values[len(titles) :])):
+                    remedy = "Put quotes around text that holds the separator"
+                    raise row.fault("it has more cells than the header", remedy)
+                yield row
     except csv.Error as error:
-        record, remedy = f"line {above + 1 + grid.line_num}", "Look for a quote that is not closed"
+        record, remedy = f"line {above + grid.line_num}", "Look for a quote that is not closed"
         raise FaultError(layout.file, record, str(error), remedy) from None
 
 
-def _sheet_rows(path: Path, layout: _Layout, dataset: Dataset) -> Iterator[Row]:
+def _csv_headers(lines: Sequence[str]) -> Iterator[tuple[tuple[int, str], list[str]]]:
+    for above in range(min(len(lines), _ROWS_ABOVE_HEADER)):
+        ways = []
+        for separator in _SEPARATORS:
+            with suppress(csv.Error):
+                titles = next(csv.reader(lines[above:], delimiter=separator, skipinitialspace=True))
+                ways.append(((above, separator), titles))
+        # A wrong separator leaves quotes in the cells, or makes fewer cells.
+        yield from sorted(ways, key=lambda way: ("".join(way[1]).count('"'), -len(way[1])))
+
+
+def _sheet_rows(path: Path, layout: _Layout, dataset: Dataset) -> list[Row]:
+    # An error cell is read as its text, such as "#DIV/0!".
+    with _sheets(path, data_only=True) as sheets:
+        tops = {name: list(islice(_lines(one), _ROWS_ABOVE_HEADER)) for name, one in sheets.items()}
+        (name, above), titles = layout.header(
+            ((name, line.number), line.values) for name, top in tops.items() for line in top
+        )
+        rows = list(layout.rows(titles, _lines(sheets[name], above + 1)))
+    if others := [other for other, top in tops.items() if top and other != name]:
+        dataset.notices.append(f"{path.name}: these sheets are not read: {', '.join(others)}.")
+    values = {row.record: dict(enumerate(row.values)) for row in rows}
+    with _sheets(path, data_only=False) as sheets:
+        results = [
+            values.get(f"row {line.number}", {}).get(place)
+            for line in _lines(sheets[name], above + 1)
+            for place, written in enumerate(line.values)
+            if str(written).startswith("=")
+        ]
+    if results and all(result is None for result in results):
+        remedy = "Open and save it in a spreadsheet program"
+        raise FaultError(path.name, "", "its formulas have never been calculated", remedy)
+    return rows
+
+
+@contextmanager
+def _sheets(path: Path, data_only: bool) -> Iterator[dict[str, Any]]:
+    """They are parsed as they are read, so damage can show at any time."""
     from openpyxl import load_workbook
 
     try:
-        # An error cell is read as its text, such as "#DIV/0!".
-        values, formulas = (
-            {
-                page.title: list(page.values)
-                for page in load_workbook(path, data_only=only).worksheets
-            }
-            for only in (True, False)
-        )
-    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        with closing(load_workbook(path, read_only=True, data_only=data_only)) as book:
+            yield {sheet.title: sheet for sheet in book.worksheets}
+    except (BadZipFile, DecompressionError, LookupError, ValueError, SyntaxError) as error:
         problem = f"it is not a workbook that can be opened ({error})"
         raise FaultError(path.name, "", problem, "Save it as .xlsx, without a password") from None
-    sheets = {name: grid for name, grid in values.items() if any(map(any, grid))}
-    (sheet, above), header = layout.header(
-        ((name, number), cells)
-        for name, grid in sheets.items()
-        for number, cells in enumerate(grid[:_ROWS_ABOVE_HEADER])
-    )
-    pairs = zip(chain(*values[sheet]), chain(*formulas[sheet]), strict=True)
-    results = [value for value, written in pairs if str(written).startswith("=")]
-    if results and not any(value is not None for value in results):
-        remedy = "Open and save it in a spreadsheet program"
-        raise FaultError(path.name, "", "its formulas have never been calculated", remedy)
-    if others := [name for name in sheets if name != sheet]:
-        dataset.notices.append(f"{path.name}: these sheets are not read: {', '.join(others)}.")
-    yield from layout.rows(header, sheets[sheet][above + 1 :], above, dataset)
+
+
+def _lines(sheet: Any, first: int = 1) -> Iterator[_Line]:
+    """The rows that hold anything, each up to its last value."""
+    sheet.reset_dimensions()  # the stated size counts cells that are only coloured, or is wrong
+    for number, cells in enumerate(sheet.iter_rows(min_row=first), first):
+        if filled := [cell.column for cell in cells if cell.value is not None]:
+            own = cells[: filled[-1]]
+            yield _Line(number, [cell.value for cell in own], [cell.number_format for cell in own])
 
 
 def _parquet_records(path: Path) -> Iterator[tuple[str, Any]]:
     from pyarrow import ArrowException, parquet
 
     try:
-        records = parquet.ParquetFile(path).read().to_pylist()
+        batches = parquet.ParquetFile(path).iter_batches(batch_size=4096)
+        for number, record in enumerate(chain.from_iterable(b.to_pylist() for b in batches), 1):
+            yield f"row {number}", record
     except ArrowException as error:
         problem = f"it is not a whole Parquet file ({error})"
         raise FaultError(path.name, "", problem, "Download or export it again") from None
-    return ((f"row {number}", record) for number, record in enumerate(records, 1))
 
 
 def _record_rows(
     records: Iterable[tuple[str, Any]], layout: _Layout, dataset: Dataset
 ) -> Iterator[Row]:
-    for record, given in records:
+    names = cache(lambda titles: layout.distinct_names(titles, "the keys"))
+    for record, given in layout.limited(records):
         with dataset.collecting_faults():
             if not isinstance(given, dict):
                 given = parse_json(given, dict[str, Any], layout.file, record)
-            cells = dict(zip(layout.names(given), map(_cell, given.values()), strict=True))
-            row = Row(layout.file, record, cells)
+            titles, values = tuple(given), tuple(given.values())
+            cells = dict(zip(names(titles), map(_cell, values), strict=True))
+            row = Row(layout.file, record, cells, titles, values)
             if missing := [name for name in layout.required if name not in cells]:
                 raise row.fault(f"it has no {' or '.join(missing)}", "Add it; see docs/data.md")
             yield row

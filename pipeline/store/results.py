@@ -76,8 +76,12 @@ def write_results(folder: Path, metrics: Metrics, predictions: Sequence[Predicti
     submission = reader(metrics.format).submission(
         {one.id: one.prediction for one in predictions},
         {one.id: one.answer for one in predictions if one.answer is not None},
+        {one.id: one.columns for one in predictions},
     )
-    write_json(folder / "answers.json", submission)
+    if isinstance(submission, bytes):
+        write_file(folder / "answers.json", submission)
+    else:
+        write_json(folder / "answers.json", submission)
     write_file(folder / "predictions.jsonl", msgspec.json.Encoder().encode_lines(predictions))
     metrics.digest = _digest(folder, metrics)
     write_json(folder / "metrics.json", metrics)
