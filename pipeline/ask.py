@@ -6,8 +6,9 @@ answer = Answerer().ask("film.mp4", "Who left first?", ["Ann", "Bo"], subtitles=
 torch is imported only once the input has been checked.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,7 @@ from storyqa.pipeline.asking.answer import Answer, Moment
 from storyqa.pipeline.asking.clip import Clip, Companions, Pathlike, Query, existing_file
 from storyqa.pipeline.asking.notes import notes_on_limits, notes_on_streams
 from storyqa.pipeline.asking.saving import SAVED_STAGES, save_annotations
-from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable
+from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable, length_faults, writable
 from storyqa.pipeline.config import RuntimeSettings, Settings, SubsetSettings
 from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.evaluation.evaluator import scoring_settings
@@ -105,7 +106,8 @@ class Answerer:
         path = existing_file(video)
         times = {k: str(time) for k, time in (("start", start), ("end", end)) if time is not None}
         query = Query(question, tuple(options), Row(path.name, "the question", times))
-        return self._answer({path: [query]}, Companions(subtitles, boxes, cast), report)[0]
+        [answer] = self._answer({path: [query]}, Companions(subtitles, boxes, cast), report)
+        return answer
 
     def ask_table(
         self,
@@ -116,8 +118,12 @@ class Answerer:
         boxes: Pathlike | None = None,
         cast: Pathlike | None = None,
         report: Pathlike | None = None,
+        keep: Callable[[AnsweredTable], None] | None = None,
     ) -> AnsweredTable:
-        """`videos` is one video or a folder. By default it is the folder that holds the table."""
+        """`videos` is one video or a folder. By default it is the folder that holds the table.
+
+        If Ctrl-C or an error stops the work, `keep` is first given the answers that are done.
+        """
         place = Path(videos).expanduser().absolute() if videos else None
         if place and not place.exists():
             raise UserError(f"There is no file or folder {videos}.")
@@ -126,12 +132,15 @@ class Answerer:
             raise UserError(
                 "One subtitle file cannot serve several videos. Put each beside its own."
             )
-        answers = self._answer(given.queries, Companions(subtitles, boxes, cast), report)
-        records = [query.row.record for own in given.queries.values() for query in own]
-        by_record = dict(zip(records, answers, strict=True))
-        return AnsweredTable(
-            [row.cells for row in given.rows], [by_record[row.record] for row in given.rows]
-        )
+        answers: list[Answer] = []
+        try:
+            for answer in self._answer(given.queries, Companions(subtitles, boxes, cast), report):
+                answers.append(answer)
+        except BaseException:
+            if keep and answers:
+                keep(AnsweredTable(given, answers))
+            raise
+        return AnsweredTable(given, answers)
 
     def save(
         self, video: Pathlike, folder: Pathlike, *, cast: Pathlike | None = None
@@ -146,19 +155,25 @@ class Answerer:
 
     def _answer(
         self, queries: Mapping[Path, Sequence[Query]], given: Companions, report: Pathlike | None
-    ) -> list[Answer]:
-        page, cards = checked_page(Path(report).expanduser()) if report else None, Cards()
+    ) -> Iterator[Answer]:
+        page, cards = checked_page(writable(report)) if report else None, Cards()
         clips = [self._clip(video, given, own) for video, own in queries.items()]
-        raise_together((f for clip in clips for f in clip.dataset.faults), subject="The input")
+        encoders, spec = Plan(clips[0].work, self._settings, clips[0]).encoders, TokenizerSpec()
+        faults = [fault for clip in clips for fault in clip.dataset.faults]
+        faults += length_faults(
+            chain(*queries.values()), lambda: spec.load(encoders.location(spec))
+        )
+        raise_together(faults, subject="The input")
         answers: list[Answer] = []
         with progress_bar("Videos", len(clips), "video", disable=len(clips) < 2) as bar:
             for clip in clips:
-                answers += self._answer_on(clip, cards if page else None)
+                for answer in self._answer_on(clip, cards if page else None):
+                    answers.append(answer)
+                    yield answer
                 bar.update()
         if page:
             weighing = next(iter(self._models.values())).evidence_meaning
             write_answers(page, cards, answers, self._settings, weighing)
-        return answers
 
     def _clip(self, video: Path, given: Companions, queries: Sequence[Query]) -> Clip:
         data = self._settings.data

@@ -56,7 +56,7 @@ def ask(
       storyqa ask film.mp4 --question "Where is the key?" --option "in a box" --option "on a hook"
       storyqa ask films --questions questions.xlsx --output answers.xlsx --report answers.html
     """
-    from storyqa.pipeline.asking.table import checked_output
+    from storyqa.pipeline.asking.table import AnsweredTable, checked_output, partial_output
 
     if table is None:
         if video is None or question is None or not options or output:
@@ -70,10 +70,23 @@ def ask(
     if question or options or start or end:
         raise click.UsageError("With --questions, the table gives the options and the times.")
     output = output and checked_output(output)
-    answered = _answerer(common, run, cache).ask_table(table, video, **files)
-    if output:
-        answered.write(output)
-    common.show(answered, f"Answers: {output}" if output else str(answered))
+    if output and (report := files["report"]) and report.expanduser().resolve() == output.resolve():
+        raise click.UsageError("Give --output and --report different files.")
+
+    def show(answered: AnsweredTable, path: Path | None) -> None:
+        if path:
+            answered.write(path)
+        summary = {"rows": answered.rows, "answers": answered.answers, "scores": answered.scores}
+        common.show(summary, f"Answers: {path}" if path else str(answered))
+        if answered.scores and not common.as_json:
+            click.echo(answered.accuracy(), err=not path)  # printed CSV stays a table
+
+    def keep(answered: AnsweredTable) -> None:
+        done = sum(answer is not None for answer in answered.answers)
+        click.echo(f"Keeping the answers to {done:,} of {len(answered.answers):,} rows.", err=True)
+        show(answered, output and partial_output(output))
+
+    show(_answerer(common, run, cache).ask_table(table, video, keep=keep, **files), output)
 
 
 @click.command()
@@ -101,7 +114,8 @@ def save(
         require_fresh(plan := common.plan(None).switch_off_absent_streams())
         files = save_annotations(plan, folder)
     lines = [*map(str, files), "Correct them, and put them beside the videos."]
-    lines += ["They cover the times that the questions are about."] * (not video)
+    if not video:
+        lines.append("They cover the times that the questions are about.")
     common.show({"saved": list(map(str, files))}, "\n".join(lines))
 
 
