@@ -26,8 +26,5 @@ def given_rows(
     """The rows that `Row.as_given` kept, in their table's order, each with its prediction."""
     if not all(AS_GIVEN in own for own in columns.values()):
         raise UserError("An older storyqa made these shards. Run `make features DATA=FOLDER`.")
-    rows = []
-    for key, index in predictions.items():
-        number, row = json.loads(columns[key][AS_GIVEN])
-        rows.append((number, row, index))
-    return [(row, index) for _, row, index in sorted(rows, key=lambda one: one[0])]
+    kept = [(json.loads(columns[key][AS_GIVEN]), index) for key, index in predictions.items()]
+    return [(row, index) for (_, row), index in sorted(kept, key=lambda one: one[0][0])]

@@ -180,7 +180,9 @@ def about(sizes: Mapping[str, int], settings: DataSettings) -> About:
         levels=_LEVELS if release else {},
         summary=f"release: {release or 'none that is known'}",
         published=_PUBLISHED,
-        unlike_published="This is not the paper's release of DramaQA" * (release != PAPER_RELEASE),
+        unlike_published=""
+        if release == PAPER_RELEASE
+        else "This is not the paper's release of DramaQA",
     )
 
 

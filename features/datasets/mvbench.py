@@ -19,7 +19,6 @@ LAYOUT = "json/action_sequence.json and the other tasks' files, with the videos'
 VERSION = 3
 
 _FRAMES = "tvqa/frames_fps3_hq"  # a folder of frames for each clip
-_LICENSED = "nturgbd"  # not in the download
 _TASKS_BY_FOLDER = {
     "star/Charades_v1_480": "action_sequence action_prediction object_interaction",
     "clevrer/video_validation": (
@@ -33,7 +32,7 @@ _TASKS_BY_FOLDER = {
     "scene_qa/video": "scene_transition",
     "vlnqa": "egocentric_navigation",
     _FRAMES: "episodic_reasoning",
-    _LICENSED: "fine_grained_pose",
+    "nturgbd": "fine_grained_pose",
 }
 _FOLDERS = {task: folder for folder, tasks in _TASKS_BY_FOLDER.items() for task in tasks.split()}
 
@@ -54,10 +53,10 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         parts = PurePosixPath(source).parts
         sources |= {"/".join(parts[n:]): source for n in range(len(parts))}
     tables, notes = _tables(root), []
-    if not any(name.startswith(f"{_LICENSED}/") for name in sources):
-        tables = [table for table in tables if _FOLDERS.get(table.stem) != _LICENSED]
-    if tables != _tables(root):
-        notes.append(f"fine_grained_pose is left out, since there is no folder {_LICENSED}.")
+    pose = root / "json/fine_grained_pose.json"  # its videos are not in the download
+    if pose in tables and not any("nturgbd/" in name for name in videos):
+        tables.remove(pose)
+        notes.append("fine_grained_pose is left out, since there is no folder nturgbd.")
     dataset = read_folder(root, tables, settings, partial(_complete, sources), folders)
     dataset.notes += notes
     dataset.notices += notes

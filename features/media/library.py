@@ -13,7 +13,7 @@ from storyqa.features.faults import Fault, FaultError, read_once
 from storyqa.features.media import subtitles
 from storyqa.features.media.cast import read_cast
 from storyqa.features.media.footage import WHOLE_FRAME, Scene, default_boxes, sampled_frames, walk
-from storyqa.features.media.frames import is_video
+from storyqa.features.media.frames import is_image, is_video
 from storyqa.features.media.parsing import box_order, person_name, stated
 from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
@@ -172,7 +172,8 @@ class Library:
         if is_vector_file(source):
             scene, end = Scene(source, [], self._lines(source, MAX_SECONDS)), float(MAX_SECONDS)
         elif (self._root / source).is_dir():
-            names, boxes = list(walk(self._root / source)), default_boxes(self._settings)
+            names = list(filter(is_image, walk(self._root / source)))
+            boxes = default_boxes(self._settings)
             frames = [Frame(f"{source}/{x}", n / _FOLDER_RATE, boxes) for n, x in enumerate(names)]
             end = len(names) / _FOLDER_RATE
             scene = Scene(source, self._with_boxes(source, frames, end), self._lines(source, end))

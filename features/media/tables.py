@@ -63,9 +63,7 @@ class Row(NamedTuple):
         if not (text := self(column)):
             return None
         if column in self.times_of_day:
-            problem = (
-                f"the {column} is stored as hours and minutes, and may mean minutes and seconds"
-            )
+            problem = f"the {column} is stored as hours:minutes, and may mean minutes:seconds"
             remedy = "Write it as seconds or in full, such as 0:01:15, in a cell formatted as text"
             raise self.fault(problem, remedy)
         parts = text.replace(",", ".").split(":") if ":" in text else [text]
@@ -77,7 +75,9 @@ class Row(NamedTuple):
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             problem = f"the comma in the {column} {text!r} could mark decimals or thousands"
             raise self.fault(problem, "Use a decimal point, and no other separator")
-        return finite(text.replace(",", "."), self.file, f"{self.record}, {column}")
+        if "." not in text:
+            text = text.replace(",", ".")
+        return finite(text, self.file, f"{self.record}, {column}")
 
 
 def read_table(
@@ -138,9 +138,7 @@ class _Layout(NamedTuple):
         for place, written in candidates:
             closest = max(closest, set(self.names(written)) & set(self.required), key=len)
             if len(closest) == len(self.required):
-                return place, [
-                    title if isinstance(title, str) else _cell(title) for title in written
-                ]
+                return place, ["" if title is None else str(title) for title in written]
         missing = ", ".join(name for name in self.required if name not in closest)
         remedy = f"Name the columns {', '.join(self.required)}, each in a cell of the first row"
         raise FaultError(self.file, "the header", f"there is no column {missing}", remedy)
@@ -148,9 +146,7 @@ class _Layout(NamedTuple):
     def distinct_names(self, titles: Sequence[str], record: str) -> list[str]:
         names = self.names(titles)
         if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-            raise FaultError(
-                self.file, record, f"{repeated[0]} appears twice", "Rename one of them"
-            )
+            raise FaultError(self.file, record, f"{repeated[0]} appears twice", "Rename one")
         return names
 
     def limited(self, rows: Iterable[T]) -> Iterator[T]:
