@@ -8,6 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+_TILE = 4  # the side of a tile of outputs, in Winograd's algorithm
+_POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)  # those at which it rounds least
 
 
 @cache
@@ -33,13 +37,17 @@ class FusedBlock(nn.Module):
     def __init__(self, block: Any, dtype: torch.dtype) -> None:
         super().__init__()
         convolutions = [child for child in block.children() if isinstance(child, nn.Conv2d)]
-        *self._inner, self._last = (_Convolution(layer, dtype) for layer in convolutions)
+        self._last = _Convolution(convolutions.pop(), dtype)
+        self._inner = [
+            _Winograd(layer) if _suits_winograd(layer, dtype) else _Convolution(layer, dtype).relu
+            for layer in convolutions
+        ]
         self._shortcut = _Convolution(block.downsample[0], dtype) if block.downsample else None
 
     def forward(self, given: Tensor) -> Tensor:
         rows = given
         for convolution in self._inner:
-            rows = convolution.then("relu", rows)
+            rows = convolution(rows)
         residual = self._shortcut.then("none", given) if self._shortcut else given
         return self._last.added_to(residual, rows)
 
@@ -66,6 +74,9 @@ class _Convolution:
         )
         return result
 
+    def relu(self, rows: Tensor) -> Tensor:
+        return self.then("relu", rows)
+
     def added_to(self, residual: Tensor, rows: Tensor) -> Tensor:
         """ReLU(residual + convolution), in the residual's own memory."""
         weight = self._weight_for(rows.shape[1:])
@@ -73,3 +84,42 @@ class _Convolution:
             residual, rows, weight, self._rounded_bias, *self._geometry, "add", 1.0, "relu", [], ""
         )
         return result
+
+
+def _suits_winograd(layer: nn.Conv2d, dtype: torch.dtype) -> bool:
+    """It trades arithmetic for copying, which pays with many channels and a slow multiplier."""
+    is_slow = dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return (
+        is_slow and (layer.kernel_size, layer.stride) == ((3, 3), (1, 1)) and layer.in_channels > 64
+    )
+
+
+class _Winograd:
+    """A 3x3 convolution and its ReLU, in 36 multiplications for each 144 (Lavin and Gray, 2016)."""
+
+    def __init__(self, layer: Any) -> None:
+        self._from_tiles = _evaluation(_TILE + 2).inverse().T.float()  # [36, 36]
+        self._to_tiles = _evaluation(_TILE).T.float()  # [16, 36]
+        kernels = layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 1)  # [9, in, out]
+        self._weight = torch.tensordot(_evaluation(3).float(), kernels, 1)
+        self._bias = layer.bias.detach()
+
+    def __call__(self, given: Tensor) -> Tensor:
+        _, channels, height, width = given.shape
+        margins = 0, 0, 1, 1 + -width % _TILE, 1, 1 + -height % _TILE
+        padded = functional.pad(given.permute(0, 2, 3, 1), margins)
+        tiles = padded.unfold(1, _TILE + 2, _TILE).unfold(2, _TILE + 2, _TILE)
+        tiles = tiles.permute(4, 5, 0, 1, 2, 3)  # [6, 6, N, down, across, in]
+        points = self._from_tiles @ tiles.reshape(len(self._weight), -1)
+        products = points.view(len(points), -1, channels) @ self._weight
+        tiles = (self._to_tiles @ products.flatten(1)).view(_TILE, _TILE, *tiles.shape[2:5], -1)
+        joined = tiles.permute(2, 3, 0, 4, 1, 5).flatten(3, 4).flatten(1, 2)  # [N, H, W, out]
+        result: Tensor = joined[:, :height, :width] + self._bias
+        return result.relu_().permute(0, 3, 1, 2)
+
+
+def _evaluation(terms: int) -> Tensor:
+    """From a polynomial of `terms` by `terms` coefficients to its values, the last at infinity."""
+    powers = torch.vander(torch.tensor(_POINTS, dtype=torch.float64), terms, increasing=True)
+    along_one_side = torch.cat([powers, torch.eye(terms)[-1:]])
+    return torch.kron(along_one_side, along_one_side)

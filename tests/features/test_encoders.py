@@ -19,6 +19,7 @@ from storyqa.features.encoders import onednn, resnet
 from storyqa.features.encoders.detector import PersonDetector
 from storyqa.features.encoders.families import IMAGENET_MEAN, IMAGENET_STD
 from storyqa.features.encoders.image import ImageEncoder
+from storyqa.features.encoders.onednn import _Winograd
 from storyqa.features.encoders.precision import without_tf32
 from storyqa.features.encoders.pretrained import load_frozen, load_tokenizer
 from storyqa.features.encoders.text import CaptionEncoder, SentenceEncoder
@@ -300,3 +301,10 @@ def test_tf32_stays_off_until_the_last_thread_is_done():
     finished.set()
     thread.join()
     assert (meanwhile, torch.backends.cudnn.conv.fp32_precision) == ("ieee", "tf32")
+
+
+@pytest.mark.parametrize(("height", "width"), [(14, 14), (7, 9), (1, 2), (8, 4)])
+def test_winograds_convolution_is_pytorchs(height, width):
+    torch.manual_seed(0)
+    layer, given = torch.nn.Conv2d(8, 6, 3, padding=1), torch.randn(3, 8, height, width)
+    torch.testing.assert_close(_Winograd(layer)(given), layer(given).relu(), atol=1e-4, rtol=0)

@@ -7,14 +7,17 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 
 import pytest
+import torch
 from PIL import Image
 
 from storyqa.features import boxes, shards
 from storyqa.features.datasets import videos
+from storyqa.features.encoders.image import ImageEncoder
 from storyqa.features.media import video
 from storyqa.features.sample import write_sample
 from storyqa.pipeline.stages import encoders as encoder_files
@@ -268,3 +271,21 @@ def test_only_a_video_that_is_now_read_otherwise_is_encoded_again(tmp_path, conf
         video, "probe", lambda root, name: probe(root, name)._replace(is_corrected="odd" in name)
     )
     assert project.run("features")["crops_encoded"] == 4
+
+
+def test_worker_threads_share_the_cores_between_them(raw, monkeypatch):
+    """oneDNN asks OpenMP itself, whose count `torch.get_num_threads` would first correct."""
+    events = []
+
+    def noting(name, function):
+        def noted(*arguments, **options):
+            events.append((threading.get_ident(), name, arguments[0] if name == "set" else None))
+            return function(*arguments, **options)
+
+        return noted
+
+    monkeypatch.setattr(torch, "set_num_threads", noting("set", torch.set_num_threads))
+    monkeypatch.setattr(ImageEncoder, "__call__", noting("encode", ImageEncoder.__call__))
+    raw.build("runtime.jobs=2")
+    working = {thread for thread, name, _ in events if name == "encode"}
+    assert working and all((thread, "set", 1) in events for thread in working)
