@@ -1,8 +1,11 @@
 """One reader for each dataset. Every module in this folder is one, with the members of `Reader`.
 
 A reader may also define `about(sizes, settings) -> About`, from each split's number of questions.
+answers.json is `{id: index}`, unless it defines `submission(predictions, answers)`, which are both
+by id, or `submission_of_rows(rows)`, which gets what `Row.as_given` kept, each with its prediction.
 """
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from importlib import import_module
@@ -13,9 +16,9 @@ from typing import Protocol, cast
 from msgspec.structs import replace
 
 from storyqa.features.faults import Fault, UserError
+from storyqa.features.media.tables import AS_GIVEN
 from storyqa.features.records import About, Dataset, Label, label_order
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import Columns
 
 FORMATS = tuple(module.name for module in iter_modules(__path__))
 
@@ -31,11 +34,6 @@ class Reader(Protocol):
 
     def read(self, root: Path, settings: DataSettings) -> Dataset: ...
 
-    def submission(
-        self, predictions: Mapping[Label, int], answers: Mapping[Label, int], columns: Columns
-    ) -> object:
-        """The content of answers.json as the dataset's scorer takes it: a JSON value, or bytes."""
-
 
 def reader(format_name: str) -> Reader:
     if format_name not in FORMATS:
@@ -46,6 +44,23 @@ def reader(format_name: str) -> Reader:
 def about_dataset(format_name: str, sizes: Mapping[str, int], settings: DataSettings) -> About:
     own = getattr(reader(format_name), "about", None)
     return cast(About, own(sizes, settings)) if own else About()
+
+
+def submission(
+    format_name: str,
+    predictions: Mapping[Label, int],
+    answers: Mapping[Label, int],
+    columns: Mapping[Label, Mapping[str, str]],
+) -> object:
+    """The content of answers.json as the dataset's scorer takes it: a JSON value, or bytes."""
+    if of_ids := getattr(reader(format_name), "submission", None):
+        return of_ids(predictions, answers)
+    if not (of_rows := getattr(reader(format_name), "submission_of_rows", None)):
+        return {str(key): index for key, index in predictions.items()}
+    if not all(AS_GIVEN in own for own in columns.values()):
+        raise UserError("An older storyqa made these shards. Run `make features DATA=FOLDER`.")
+    kept = [(json.loads(columns[key][AS_GIVEN]), index) for key, index in predictions.items()]
+    return of_rows([(row, index) for (_, row), index in sorted(kept, key=lambda one: one[0][0])])
 
 
 def recognise(root: Path, settings: DataSettings) -> str:

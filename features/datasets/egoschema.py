@@ -9,7 +9,6 @@ from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
 from storyqa.features.records import Dataset
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import indices_by_id
 
 LAYOUT = "questions.json with q_uid, subset_answers.json, and the videos"
 VERSION = 3
@@ -41,9 +40,6 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         columns = dataset.columns.get("val", {}).get(str(public.id))
         dataset.add(replace(public, split="test", answer=None), dataset.files["val"], columns)
     return dataset
-
-
-submission = indices_by_id
 
 
 def _tables(root: Path) -> list[Path]:

@@ -63,9 +63,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return dataset
 
 
-def submission(
-    predictions: Mapping[Label, int], answers: Mapping[Label, int], *_: object
-) -> object:
+def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
     """The leaderboard takes each task's accuracy in percent, and no answers."""
     marks = defaultdict(list)
     for key, answer in answers.items():

@@ -68,9 +68,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return dataset
 
 
-def submission(
-    predictions: Mapping[Label, int], answers: Mapping[Label, int], *_: object
-) -> object:
+def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
     return {
         key: {"prediction": index, **({"answer": answers[key]} if key in answers else {})}
         for key, index in predictions.items()

@@ -1,17 +1,16 @@
 """Social-IQ 2.0, as its download script leaves it."""
 
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from storyqa.features.media.parsing import find
 from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
-from storyqa.features.records import SPLITS, Dataset, Label
+from storyqa.features.records import SPLITS, Dataset
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import Columns, given_rows
 
 LAYOUT = "qa/qa_{train,val,test}.json, with video/ and transcript/"
 VERSION = 3
@@ -38,10 +37,10 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return read_folder(root, _tables(root), settings, complete)
 
 
-def submission(predictions: Mapping[Label, int], _: object, columns: Columns) -> object:
+def submission_of_rows(rows: list[tuple[dict[str, Any], int]]) -> object:
     """A record on each line, as in the dataset's own files."""
-    rows = [row | {"answer_idx": index} for row, index in given_rows(predictions, columns)]
-    return msgspec.json.Encoder().encode_lines(rows)
+    answered = [row | {"answer_idx": index} for row, index in rows]
+    return msgspec.json.Encoder().encode_lines(answered)
 
 
 def _tables(root: Path) -> list[Path]:

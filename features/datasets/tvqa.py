@@ -19,7 +19,6 @@ from storyqa.features.media.parsing import json_records, json_text, parse_json, 
 from storyqa.features.media.subtitles import Cue, cue_lines, read_subtitles
 from storyqa.features.records import About, Dataset, Frame, Line, Question, checked, tidy
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import indices_by_id
 
 LAYOUT = "tvqa_{train,val,test_public}.jsonl or tvqa_plus_{train,val,test}.json"
 VERSION = 2
@@ -113,9 +112,6 @@ def read(root: Path, settings: DataSettings) -> Dataset:
             "answers.json is no submission to TVQA+, whose scorer also wants a span and boxes."
         )
     return dataset
-
-
-submission = indices_by_id
 
 
 def about(sizes: Mapping[str, int], settings: DataSettings) -> About:

@@ -1,15 +1,13 @@
 """Video-MME, as its files unpack. Results are grouped by the videos' duration."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
-from storyqa.features.records import Dataset, Label
+from storyqa.features.records import Dataset
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import Columns, given_rows
 
 LAYOUT = "videomme/test-*.parquet, with the videos and subtitles anywhere below"
 VERSION = 3
@@ -30,9 +28,9 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return read_folder(root, _tables(root), settings, _complete)
 
 
-def submission(predictions: Mapping[Label, int], _: object, columns: Columns) -> object:
+def submission_of_rows(rows: list[tuple[dict[str, Any], int]]) -> object:
     videos: dict[object, dict[str, Any]] = {}
-    for row, index in given_rows(predictions, columns):
+    for row, index in rows:
         video = videos.setdefault(row["video_id"], {key: row.get(key) for key in _OF_A_VIDEO})
         question = {key: row.get(key) for key in _OF_A_QUESTION}
         video.setdefault("questions", []).append(question | {"response": ascii_uppercase[index]})

@@ -1,12 +1,13 @@
 """Your own footage: videos, subtitles beside them, and a table of questions. See docs/data.md."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from string import ascii_uppercase
 
 from storyqa.features.datasets import egoschema
 from storyqa.features.media.questions import folder_files, only_one, read_folder, tables_named
-from storyqa.features.records import Dataset
+from storyqa.features.records import Dataset, Label
 from storyqa.features.settings import DataSettings
-from storyqa.features.submissions import letters_by_id
 
 LAYOUT = "questions.csv (or .xlsx, .json, .jsonl, .parquet), with the videos"
 VERSION = 5
@@ -29,7 +30,8 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return dataset
 
 
-submission = letters_by_id
+def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
+    return {str(key): ascii_uppercase[index] for key, index in predictions.items()}
 
 
 def _tables(root: Path) -> list[Path]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from storyqa.features.datasets import reader
+from storyqa.features import datasets
 from storyqa.features.files import file_digest, fingerprint, write_file, write_json
 from storyqa.pipeline.evaluation.metrics import Prediction, Scores, Tally, grouped_by, score
 from storyqa.pipeline.runtime import tables
@@ -73,7 +73,8 @@ class Results(NamedTuple):
 
 def write_results(folder: Path, metrics: Metrics, predictions: Sequence[Prediction]) -> None:
     """metrics.json goes last, and vouches for the other two."""
-    submission = reader(metrics.format).submission(
+    submission = datasets.submission(
+        metrics.format,
         {one.id: one.prediction for one in predictions},
         {one.id: one.answer for one in predictions if one.answer is not None},
         {one.id: one.columns for one in predictions},

@@ -2,7 +2,7 @@ import json
 
 from PIL import Image
 
-from storyqa.features.datasets import read_dataset, reader, recognise
+from storyqa.features.datasets import read_dataset, reader, recognise, submission
 from storyqa.features.settings import DataSettings
 from tests.support import plain_pictures, write_video
 
@@ -32,7 +32,7 @@ def test_tvqa_uses_timestamps_only_when_asked(tmp_path):
         None,
         (2, 9),
     ]
-    assert reader("tvqa").submission({7: 2}, {}) == {"7": 2}
+    assert submission("tvqa", {7: 2}, {}, {}) == {"7": 2}
 
 
 def test_tvqa_plus_boxes_are_never_an_input(tmp_path):
