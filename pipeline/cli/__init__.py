@@ -1,7 +1,10 @@
 """The `storyqa` command. Each subcommand imports its work when it runs, so `--help` is instant."""
 
+import atexit
+import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -71,4 +74,18 @@ for command in (
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds as Ctrl-C does
     tune_process()
-    storyqa(prog_name="storyqa")
+    status = 1
+
+    @atexit.register  # before torch's own handlers, and so it runs after them
+    def leave() -> None:
+        """Python would take a second to free torch's objects one by one."""
+        with suppress(OSError):
+            sys.stderr.flush()
+            sys.stdout.flush()
+        os._exit(status)
+
+    try:
+        storyqa(prog_name="storyqa")
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else 1
+        raise

@@ -1,6 +1,5 @@
 """Settings of the whole process. The command makes them; importing storyqa never does."""
 
-import atexit
 import ctypes
 import gc
 import os
@@ -11,7 +10,6 @@ def tune_process() -> None:
     """Makes work on a CPU quicker and smaller. Call it before torch computes anything."""
     # Importing torch makes a million objects, which Python would search for cycles again and again.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     # Packed batches all differ in shape, and oneDNN would keep code for 1,024 of them: 0.6 GB.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "128")
