@@ -41,8 +41,7 @@ install: $(INSTALLED) ## Create .venv and install storyqa in it
 
 demo: $(INSTALLED) ## Generate a sample drama, train on it, and write a report
 	@$(STORYQA) sample $(DEMO)/data
-	@$(STORYQA) features --work $(DEMO)/work --data $(DEMO)/data --config small \
-		--set train.epochs=3 --set train.learning_rate=1e-3
+	@$(STORYQA) features --work $(DEMO)/work --data $(DEMO)/data --config examples/demo.toml
 	@$(STORYQA) train --work $(DEMO)/work $(RESTARTING)
 	@$(STORYQA) eval --work $(DEMO)/work --split test
 	@$(STORYQA) report --work $(DEMO)/work --split test
