@@ -75,4 +75,14 @@ def file_size(files: Iterable[Path]) -> int:
 
 
 def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "storyqa")
+    """It holds dialogue and the names of films, so only its owner may look inside."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "storyqa")
+    with suppress(OSError):  # whoever writes there says so
+        private_folder(folder)
+    return folder
+
+
+def private_folder(folder: Path) -> Path:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import UserError, raise_together
-from storyqa.features.files import fingerprint, user_cache
+from storyqa.features.files import fingerprint, private_folder, user_cache
 from storyqa.features.media.tables import Row
 from storyqa.model.settings import StreamSettings
 from storyqa.pipeline.asking.answer import Answer, Moment
@@ -84,7 +84,7 @@ class Answerer:
         )
         self._pinned = checkpoint.config.encoders if checkpoint else {}
         self._models: dict[StreamSettings, Scorer] = {}
-        self._cache = Path(cache or user_cache())
+        self._cache = private_folder(Path(cache or user_cache()).expanduser() / "films")
         self._stamps = Stamps(self._cache / "stamps.msgpack")  # so that weights are hashed once
 
     def ask(

@@ -45,9 +45,7 @@ def runs_table(runs: list[Listed]) -> str:
         score = one.difficulty_average
         figures = ["", ""] if score is None else [tables.percent(score), f"{one.questions:,}"]
         rows.append([one.run, one.model, one.state, *figures, tables.megabytes(one.bytes)])
-    note = (
-        "Validation is the difficulty average. It is blank unless it is still current."
-    )
+    note = "Validation is the difficulty average. It is blank unless it is still current."
     return tables.terminal(rows, [note])
 
 

@@ -59,7 +59,7 @@ def test_ask_transcribes_only_the_part_that_is_asked_about(films, tmp_path):
     answerer = Answerer(cache=tmp_path / "kept", configs=[str(films.config)])
     answer = answerer.ask(video, "What is said?", ["hello", "bye"], start="1:15.5", end=100)
     assert "whisper transcribed its speech" in str(answer)
-    with Shard(next(tmp_path.glob("kept/*/shards/speech/*.h5"))) as shard:
+    with Shard(next(tmp_path.glob("kept/films/*/shards/speech/*.h5"))) as shard:
         assert list(shard) == ["a.mkv@part0001"] and shard.header.precision
     (file,) = answerer.save(video, tmp_path / "drafts")
     assert file.read_text().count("hello") == 2
@@ -97,3 +97,16 @@ def test_the_cast_names_people_and_a_saved_table_can_be_corrected(films, tmp_pat
 
     (cast / "Cy.png").write_text("not a picture")
     assert "Cy.png: it is not an image" in films.fails("features")
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_nobody_else_can_read_the_cache(films, tmp_path, named):
+    (cache := tmp_path / "cache/storyqa").mkdir(0o755, parents=True)
+    video = write_film(films.data / "a.mkv", 5)
+    video.with_suffix(".srt").write_text(CUE)
+    Answerer(cache=cache if named else None, configs=[str(films.config)]).ask(
+        video, "?", ["a", "b"]
+    )
+    holders = [path for path in cache.rglob("*.h5") if b"It is dark" in path.read_bytes()]
+    assert holders and (cache / "films").stat().st_mode & 0o77 == 0
+    assert all(path.is_relative_to(cache / "films") for path in holders)

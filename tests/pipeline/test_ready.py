@@ -137,3 +137,10 @@ def test_a_part_of_the_wrong_kind_is_refused(films, ready, encoders):
         "no sentence encoder"
         in build(films, ready, f"encoders.sentences={ready.parent / 'reader'}").stderr
     )
+
+
+def test_an_e5_is_refused_where_it_would_switch_the_pictures_off(films, ready, encoders, tmp_path):
+    (films.data / "v0.srt").write_text(CUES)
+    build(films, ready, f"encoders.sentences={shutil.copytree(encoders / 'text', tmp_path / 'e5')}")
+    assert "ready.gate=false" in films.fails("eval")
+    assert films.run("eval", "ready.gate=false")["questions"] == 3

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from storyqa.features.encoders.hub import TEXT_MODEL, Part
+from storyqa.features.encoders.families import sentence_prefix
+from storyqa.features.encoders.hub import TEXT_MODEL, Part, find_offline
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint, user_cache
 from storyqa.model.example import Example
@@ -38,6 +39,13 @@ class ReadyBuilder(Builder):
         settings = config.settings
         if not {LINES, FRAMES} <= set(settings.model.stages):
             raise UserError("The ready model reads stages of its own. Use CONFIG=ready.")
+        sentences = find_offline(settings.encoders.sentences, TEXT_MODEL)
+        is_gated = settings.ready.gate and settings.streams.video and _reads(settings)
+        if is_gated and sentences and sentence_prefix(sentences) == "query: ":
+            raise UserError(
+                "An e5 finds all sentences alike, so the gate would never trust the pictures. "
+                "Set ready.gate=false, or choose other encoders.sentences."
+            )
         encoders = dict(config.encoders)
         if _reads(settings):
             encoders["reader"] = _reader_files(config)[1]
