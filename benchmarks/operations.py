@@ -11,11 +11,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.ratios import question_shards
 from storyqa.model.packing import sequences
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.models.construction import new_model
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.splits import Split
 
 
 class _Count(TorchDispatchMode):

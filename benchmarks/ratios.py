@@ -13,10 +13,10 @@ from benchmarks import authors, careful, sides, workload
 from benchmarks.contest import Result, Side, contest
 from storyqa.model.packing.kernels import use_fast_kernels
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.runtime import hardware, tables
 from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.stages.update import update_features
 from storyqa.pipeline.store.workdir import WorkFolder
 

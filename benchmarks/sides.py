@@ -13,17 +13,17 @@ from benchmarks import authors, careful
 from benchmarks.contest import Turn
 from storyqa.model.selection import select
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import load_batches
-from storyqa.pipeline.data.splits import Item, Split
-from storyqa.pipeline.evaluation.scoring import score_questions
 from storyqa.pipeline.models.construction import new_model
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.world import World
+from storyqa.pipeline.scoring.loader import load_batches
+from storyqa.pipeline.scoring.predict import score_questions
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.source import DataSource
+from storyqa.pipeline.stages.splits import Item, Split
 from storyqa.pipeline.stages.update import update
 from storyqa.pipeline.store.workdir import WorkFolder
-from storyqa.pipeline.training.step import TrainStep
+from storyqa.pipeline.training.learner import Learner
 
 _RESNET_152_FLOPS = 2 * 11.51e9  # a crop
 _ROBERTA_BASE_FLOPS = 2 * 12 * 12 * 768**2  # a token, forwards
@@ -154,7 +154,7 @@ class OurModel:
             self._world.device
         )
         self._model.register_forward_pre_hook(self._count_tokens)
-        self._step = TrainStep(self._model, settings, self._world) if training else None
+        self._step = Learner(self._model, settings, self._world) if training else None
         batches = list(chain.from_iterable(rounds))
         self._stream = load_batches(
             self._split, batches, self._model.collate, settings, self._world, training=True

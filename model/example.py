@@ -1,6 +1,6 @@
 """A question with its clip, as every model receives it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,3 +51,7 @@ class Example:
         """The characters who have names."""
         people = {moment.character for moment in self.moments}
         return {name for name in people if name and not name.startswith("#")}
+
+
+def token_count(segments: Sequence[Segment]) -> int:
+    return sum(len(segment.ids) for segment in segments)

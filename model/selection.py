@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.model.example import Example, Segment
+from storyqa.model.example import Example, Segment, token_count
 from storyqa.model.settings import ModelSettings, StorySettings, StreamSettings
 from storyqa.model.words import Overlap
 
@@ -33,10 +33,6 @@ def select(
     if story.merge_boxes:
         example = _merge_runs(example, limits.max_boxes)
     return spread_boxes(example, limits.max_boxes)
-
-
-def token_count(segments: Sequence[Segment]) -> int:
-    return sum(len(segment.ids) for segment in segments)
 
 
 def distinct(segments: Sequence[Segment]) -> list[Segment]:

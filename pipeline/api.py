@@ -20,13 +20,13 @@ from storyqa.features.records import SPLITS
 from storyqa.model.packing.padded import PaddedBatch, PaddedCollator
 from storyqa.model.scorer import Scorer, Standardise
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import Collate, MicroBatch, collate_items
-from storyqa.pipeline.data.splits import Item, Split
 from storyqa.pipeline.layers import layered, named_by_the_user
 from storyqa.pipeline.models.construction import load_model
+from storyqa.pipeline.scoring.loader import Collate, MicroBatch, collate_items
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.status import require_fresh
+from storyqa.pipeline.stages.splits import Item, Split
 from storyqa.pipeline.stages.table.tokens import TokenizerSpec
+from storyqa.pipeline.stages.update import require_fresh
 from storyqa.pipeline.store.checkpoint import ModelConfig
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder

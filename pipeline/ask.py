@@ -16,24 +16,21 @@ from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import UserError, raise_together
-from storyqa.features.files import fingerprint, private_folder, user_cache
+from storyqa.features.files import Stamps, fingerprint, private_folder, user_cache
 from storyqa.features.media.tables import Row
 from storyqa.model.settings import StreamSettings
-from storyqa.pipeline.asking.answer import Answer, Moment
+from storyqa.pipeline.asking.answer import Answer, Moment, notes_on_limits, notes_on_streams
 from storyqa.pipeline.asking.clip import Clip, Companions, Pathlike, Query, existing_file
-from storyqa.pipeline.asking.notes import notes_on_limits, notes_on_streams
 from storyqa.pipeline.asking.saving import SAVED_STAGES, save_annotations
 from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable, length_faults, writable
 from storyqa.pipeline.config import RuntimeSettings, Settings, SubsetSettings
-from storyqa.pipeline.data.splits import Split
-from storyqa.pipeline.evaluation.evaluator import scoring_settings
-from storyqa.pipeline.layers import layered
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.pipeline.layers import layered, scoring_settings
+from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.report.cards import Cards, with_a_still
 from storyqa.pipeline.report.page import checked_page, write_answers
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.stamps import Stamps
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.stages.table.tokens import TokenizerSpec
 from storyqa.pipeline.stages.update import update
 from storyqa.pipeline.store.runs import Run
@@ -68,7 +65,7 @@ class Answerer:
         is_trained = run or (folder.has_checkpoint and not folder.is_untrained)
         self._checkpoint = checkpoint = folder.best_checkpoint() if is_trained else None
         if checkpoint:
-            settings = scoring_settings(folder.settings(checkpoint), folder, configs, sets)
+            settings = scoring_settings(folder.settings(checkpoint), folder.path, configs, sets)
             settings = settings.updated({"encoders.text": str(folder.tokenizer)})
         elif folder.is_untrained:  # its streams were those of its dataset, and not of this video
             own = replace(folder.record().settings, streams=StreamSettings())
@@ -195,9 +192,9 @@ class Answerer:
             )
             counts = update(plan, recorded=plan.settings, report=lambda _: None).counts
 
-            from storyqa.pipeline.evaluation.scoring import score_questions
             from storyqa.pipeline.runtime.hardware import chosen_device
             from storyqa.pipeline.runtime.world import World
+            from storyqa.pipeline.scoring.predict import score_questions
 
             split, world = Split.of(plan, "test"), World(chosen_device(plan.settings.runtime))
             model = self._model(plan, split, world.device)

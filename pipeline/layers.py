@@ -8,13 +8,26 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from storyqa.features.faults import UserError
 from storyqa.model.example import STREAMS
-from storyqa.pipeline.config import PATH_SETTINGS, Settings, changed, flatten, suggestion
+from storyqa.pipeline.config import (
+    INPUT_MAKERS,
+    PATH_SETTINGS,
+    Settings,
+    changed,
+    differences,
+    flatten,
+    suggestion,
+)
 
 BEST = "best.safetensors"  # beside a TOML file, it shows that storyqa wrote that file
 FOLDER = "{folder}"  # in a TOML file, the folder that holds the file
 _DEFINING = ("model.kind", "model.layers", "story.")  # they make a model the one that it is
+
+# These choose the questions and their input. All others are the checkpoint's.
+MAY_CHANGE = ("data.", "subset.", "encoders.imported", *INPUT_MAKERS)
 
 
 def layered(base: Settings, configs: Sequence[str] = (), sets: Sequence[str] = ()) -> Settings:
@@ -130,3 +143,16 @@ def _assignment(text: str, settings: Settings) -> tuple[str, Any]:
         return name, written
     is_bare_text = isinstance(current, str) and not isinstance(value["value"], str)
     return name, written if is_bare_text else value["value"]
+
+
+def scoring_settings(
+    trained: Settings, run: Path, configs: Sequence[str], sets: Sequence[str]
+) -> Settings:
+    """Refuses what contradicts the checkpoint, and ignores what only training reads."""
+    asked = replace(layered(trained, configs, sets), train=trained.train)
+    if changes := differences(trained, asked, ignoring=MAY_CHANGE):
+        raise UserError(
+            "\n  ".join([f"{run} is scored with the settings that trained it:", *changes])
+            + "\nLeave those out of CONFIG and SET, or train a new RUN with them."
+        )
+    return asked

@@ -14,7 +14,7 @@ from transformers import AutoModelForObjectDetection
 from storyqa.features.encoders.pretrained import load_frozen, load_image_processor
 from storyqa.features.encoders.resnet import TunedResNet
 from storyqa.features.faults import Fault, UserError
-from storyqa.features.media.stills import read_changes
+from storyqa.features.media.frames import read_changes
 from storyqa.features.records import Frame, Rect
 
 _CONFIDENCE = 0.8

@@ -15,7 +15,6 @@ from PIL import Image
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from storyqa.features.boxes import cut_crops
 from storyqa.features.encoders.families import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -28,8 +27,8 @@ from storyqa.features.encoders.hub import WEIGHTS
 from storyqa.features.encoders.precision import convolution_dtype, without_tf32
 from storyqa.features.encoders.resnet import load_resnet
 from storyqa.features.faults import Fault, UserError
-from storyqa.features.media.frames import read_frames
-from storyqa.features.media.stills import read_changes
+from storyqa.features.media.frames import read_changes, read_frames
+from storyqa.features.pictures import cut_crops
 from storyqa.features.records import Frame
 
 # A CPU is fastest while the activations fit in its cache; a GPU wants enough to fill it.

@@ -1,4 +1,4 @@
-"""Loads `transformers` models, refusing any whose weights are incomplete."""
+"""Loads `transformers` models and tokenizers, refusing any that are incomplete."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from transformers import AutoConfig
 from transformers.utils import logging
 
 from storyqa.features.encoders.hub import TOKENIZER
@@ -78,3 +79,33 @@ def quietly_loading(folder: Path, setting: str) -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if shows_bars:
             logging.enable_progress_bar()
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        self._tokenizer = load_tokenizer(folder, "encoders.text")
+        try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot load the tokenizer in {folder}: {error}") from error
+        start, end = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
+        if start is None or end is None or config.is_encoder_decoder:
+            raise UserError(
+                f"{folder} holds a {config.model_type} model, which is not a bidirectional text "
+                "encoder. Set encoders.text to one of the BERT or RoBERTa kind."
+            )
+        self.markers: tuple[int, int] = start, end
+        self.size = len(self._tokenizer)
+
+    def __call__(self, texts: list[str]) -> list[list[int]]:
+        if not texts:
+            return []
+        # With a leading space, a word has the same ids at the start of a piece as inside one.
+        encoded = self._tokenizer(
+            [f" {text}" for text in texts],
+            add_special_tokens=False,
+            return_attention_mask=False,
+            verbose=False,
+        )
+        ids: list[list[int]] = encoded["input_ids"]
+        return ids

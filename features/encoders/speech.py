@@ -18,9 +18,9 @@ from transformers import AutoFeatureExtractor, AutoModelForSpeechSeq2Seq
 from storyqa.features.encoders.families import read_config
 from storyqa.features.encoders.pretrained import load_frozen, load_tokenizer, quietly_loading
 from storyqa.features.faults import Fault, FaultError, UserError
+from storyqa.features.media.footage import LEEWAY, PART_SECONDS
 from storyqa.features.media.sound import SAMPLE_RATE, read_sound
 from storyqa.features.records import Frame, Line, tidy
-from storyqa.features.transcripts import LEEWAY, PART_SECONDS
 
 Stretch = tuple[int, int]  # from one sample to another
 

@@ -47,7 +47,7 @@ class SentenceEncoder:
         return functional.normalize(pooled, dim=1)
 
 
-class CaptionEncoder:
+class TextTower:
     """A vector's dot product with a picture's unit vector is the model's own logit."""
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:

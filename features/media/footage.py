@@ -1,13 +1,20 @@
-"""Continuous footage as shots: what the readers of videos, TVQA and NExT-QA share."""
+"""Continuous footage in the units that are encoded: shots of pictures, and parts of sound."""
 
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from storyqa.features.records import Box, Dataset, Frame, Line, Shot
+from storyqa.features.faults import FaultError
+from storyqa.features.records import (
+    Box,
+    Dataset,
+    Frame,
+    Line,
+    Shot,
+)
 from storyqa.features.settings import DataSettings
 
 if TYPE_CHECKING:
@@ -17,6 +24,11 @@ SHOT_SECONDS = 10.0
 WHOLE_FRAME = (Box(),)  # the detector, where one is used, puts people in its place
 
 Span = tuple[float, float]
+
+PART_SECONDS = 60.0
+LEEWAY = 4.0  # seconds by which the edge between two parts may move, to fall in a pause
+_SHORTEST_SPAN = 0.04  # seconds: one frame
+_DAY = 86_400
 
 
 def walk(root: Path) -> Iterator[str]:
@@ -94,3 +106,46 @@ def shot_place(shot_id: str) -> tuple[str, Span]:
 
 def shot_number(time: float) -> int:
     return max(0, int(time // SHOT_SECONDS))
+
+
+def parts_around(shot_id: str) -> list[Shot]:
+    """Those that may hold a line of this shot. Each has one frame, at its start."""
+    video, (start, end) = shot_place(shot_id)
+    numbers = {int(max(0, time) // PART_SECONDS) for time in (start - LEEWAY, end + LEEWAY)}
+    return [
+        Shot(f"{video}@part{n:04d}", video, (Frame(video, n * PART_SECONDS, WHOLE_FRAME),))
+        for n in sorted(numbers)
+    ]
+
+
+def checked_span(
+    start: float | None, end: float | None, seconds: float, file: str, record: str
+) -> Span | None:
+    if start is None and end is None:
+        return None
+    remedy = "Write times as seconds, or as minutes:seconds"
+    if not 0 <= (start or 0) < seconds:
+        problem = f"it starts at {start:g} s, outside the video's {seconds:.1f} s"
+        raise FaultError(file, record, problem, remedy)
+    if (end or 0) > seconds + tolerance(seconds):
+        problem = f"it ends at {end:g} s, far past the video's {seconds:.1f} s"
+        raise FaultError(file, record, problem, f"{remedy}, or leave the end out")
+    if _are_parts_of_a_day([time for time in (start, end) if time]):
+        problem = "its times look like a spreadsheet's fractions of a day"
+        raise FaultError(file, record, problem, f"Format those cells as text. {remedy}")
+    start, end = start or 0.0, min(seconds, seconds if end is None else end)
+    if end < start + _SHORTEST_SPAN:
+        problem = f"it ends at {end:g} s, and starts at {start:g} s"
+        raise FaultError(file, record, problem, "Put the end at least a frame later")
+    return start, end
+
+
+def _are_parts_of_a_day(times: Sequence[float]) -> bool:
+    """Under a second, with more decimals than anyone types, and whole seconds as a day's part."""
+    are_whole = all(time < 1 and abs(time * _DAY - round(time * _DAY)) < 0.05 for time in times)
+    return are_whole and any(round(time, 3) != time for time in times)
+
+
+def tolerance(seconds: float) -> float:
+    """How far past a video's end a time may lie, and still be meant for that video."""
+    return max(5.0, 0.05 * seconds)

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from storyqa.features.faults import Fault, FaultError
+from storyqa.features.media.footage import WHOLE_FRAME, shot_number
 from storyqa.features.records import Frame, refuse_oversized
 
 # These say which files in a folder are videos. What is inside them, FFmpeg finds out.
@@ -19,6 +22,10 @@ _VIDEO_SUFFIXES = tuple(
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 
 _RESTORE = "Restore it from the original"
+
+_CELLS = 64, 36
+_NOISE = 4  # levels of 255, on average over the cells
+_CHANGE, _CHANGED_SHARE = 24, 0.005  # a cell that differs by more has changed, and few may
 
 
 def is_video(source: str) -> bool:
@@ -67,3 +74,30 @@ def _decode_image(root: Path, source: str) -> Image.Image:
         raise FaultError(source, "", "it is not an image", _RESTORE) from error
     except (OSError, Image.DecompressionBombError) as error:
         raise FaultError(source, "", f"it cannot be decoded ({error})", _RESTORE) from error
+
+
+def read_changes(root: Path, frames: Sequence[Frame]) -> Iterator[Image.Image | Fault | None]:
+    """As `read_frames`, but None for a whole frame that looks like the last picture given.
+
+    Each shot of a video starts afresh, so that its result does not depend on any other.
+    """
+    last: tuple[object, NDArray[np.int16]] | None = None
+    for frame, image in zip(frames, read_frames(root, frames), strict=True):
+        if isinstance(image, Fault) or is_image(frame.source) or frame.boxes != WHOLE_FRAME:
+            last = None
+            yield image
+            continue
+        cells = np.asarray(image.resize(_CELLS, Image.Resampling.BOX), np.int16)
+        if last and last[0] == shot_of(frame) and _is_slight(np.abs(cells - last[1]).max(2)):
+            yield None
+        else:
+            last = shot_of(frame), cells
+            yield image
+
+
+def shot_of(frame: Frame) -> tuple[str, int]:
+    return frame.source, shot_number(frame.time)
+
+
+def _is_slight(difference: NDArray[np.int16]) -> bool:
+    return bool(difference.mean() < _NOISE and (difference > _CHANGE).mean() <= _CHANGED_SHARE)

@@ -11,10 +11,16 @@ from msgspec.structs import replace
 
 from storyqa.features.faults import Fault, FaultError, read_once
 from storyqa.features.media import subtitles
-from storyqa.features.media.cast import read_cast
-from storyqa.features.media.footage import WHOLE_FRAME, Scene, default_boxes, sampled_frames, walk
+from storyqa.features.media.footage import (
+    WHOLE_FRAME,
+    Scene,
+    default_boxes,
+    sampled_frames,
+    tolerance,
+    walk,
+)
 from storyqa.features.media.frames import is_image, is_video
-from storyqa.features.media.parsing import box_order, person_name, stated
+from storyqa.features.media.parsing import box_order, find, person_name, stated
 from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
 from storyqa.features.media.vectors import is_vector_file
@@ -43,6 +49,10 @@ _SUGGESTIONS = 10  # each compares a name with every video's
 _NAMES_SHOWN = 8
 _FOLDER_RATE = 3  # frames a second, in a folder of TVQA's that stands for a video
 
+MAX_PICTURES = 2000
+
+_COUNTER = re.compile(r"[ ._-]+\d+$|\s*\(\d+\)$")  # "Ann_2" is Ann; "Haeyoung2" is a name
+
 
 def is_media(name: str) -> bool:
     return is_video(name) or _is_subtitles(name)
@@ -58,11 +68,6 @@ def media_files(root: Path) -> list[str]:
         # Vectors that were made elsewhere stand in for a video that is not here.
         or (is_vector_file(name) and PurePosixPath(name).stem not in videos)
     ]
-
-
-def tolerance(seconds: float) -> float:
-    """How far past a video's end a time may lie, and still be meant for that video."""
-    return max(5.0, 0.05 * seconds)
 
 
 class Library:
@@ -271,3 +276,26 @@ def _box(row: Row) -> Box:
         rect = left, top, right, bottom
     behaviour = stated(row("behaviour")).lower()
     return Box(rect, person_name(row("name")), behaviour, stated(row("emotion")).lower())
+
+
+def cast_folder(root: Path) -> Path | None:
+    return folder if (folder := find(root, "cast")) and folder.is_dir() else None
+
+
+def read_cast(folder: Path, notices: list[str]) -> dict[str, list[Path]]:
+    """Each name's pictures: NAME.jpg, NAME_2.jpg, or any in a folder NAME."""
+    files, found, spellings = list(walk(folder)), defaultdict(list), dict[str, str]()
+    for path in map(PurePosixPath, filter(is_image, files)):
+        written = path.parts[0] if len(path.parts) > 1 else _COUNTER.sub("", path.stem)
+        if not (name := person_name(written.replace("_", " "))):
+            raise FaultError(str(folder / path), "", "it names nobody", "Call it Ann.jpg, say")
+        found[spellings.setdefault(name.casefold(), name)].append(folder / path)
+    if not 0 < (count := sum(map(len, found.values()))) <= MAX_PICTURES:
+        problem = f"it has {count:,} JPEG, PNG or WebP pictures, and needs 1 to {MAX_PICTURES:,}"
+        remedy = "Keep a few for each name, such as Ann.jpg, or rename the folder if it is no cast"
+        raise FaultError(str(folder), "", problem, remedy)
+    if others := [name for name in files if not is_image(name)]:
+        notices.append(
+            f"{folder.name}: only JPEG, PNG and WebP are read, and not {', '.join(others)}."
+        )
+    return dict(found)

@@ -7,18 +7,15 @@ from pathlib import Path, PurePosixPath
 
 from storyqa.features.faults import FaultError
 from storyqa.features.files import fingerprint
-from storyqa.features.media.answers import answer_reader
-from storyqa.features.media.cast import cast_folder
-from storyqa.features.media.footage import Span, walk
-from storyqa.features.media.library import (
-    VIDEO_SPELLINGS,
-    Library,
-    media_files,
-    tolerance,
+from storyqa.features.media.footage import (
+    checked_span,
+    walk,
 )
+from storyqa.features.media.library import VIDEO_SPELLINGS, Library, cast_folder, media_files
 from storyqa.features.media.options import (
     OPTIONS_SPELLINGS,
     answer_column,
+    answer_reader,
     option_columns,
     row_options,
 )
@@ -40,8 +37,6 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_SHORTEST_SPAN = 0.04  # seconds: one frame
-_DAY = 86_400
 
 # What a dataset's reader knows and its tables do not say: cells to add to a row, or to replace.
 Completion = Callable[[Path, Row], dict[str, str]]
@@ -93,34 +88,6 @@ def only_one(paths: Sequence[Path]) -> Path:
     if len(paths) > 1:
         raise FaultError(paths[0].name, "", f"{paths[1].name} has the same role", "Keep one")
     return paths[0]
-
-
-def checked_span(
-    start: float | None, end: float | None, seconds: float, file: str, record: str
-) -> Span | None:
-    if start is None and end is None:
-        return None
-    remedy = "Write times as seconds, or as minutes:seconds"
-    if not 0 <= (start or 0) < seconds:
-        problem = f"it starts at {start:g} s, outside the video's {seconds:.1f} s"
-        raise FaultError(file, record, problem, remedy)
-    if (end or 0) > seconds + tolerance(seconds):
-        problem = f"it ends at {end:g} s, far past the video's {seconds:.1f} s"
-        raise FaultError(file, record, problem, f"{remedy}, or leave the end out")
-    if _are_parts_of_a_day([time for time in (start, end) if time]):
-        problem = "its times look like a spreadsheet's fractions of a day"
-        raise FaultError(file, record, problem, f"Format those cells as text. {remedy}")
-    start, end = start or 0.0, min(seconds, seconds if end is None else end)
-    if end < start + _SHORTEST_SPAN:
-        problem = f"it ends at {end:g} s, and starts at {start:g} s"
-        raise FaultError(file, record, problem, "Put the end at least a frame later")
-    return start, end
-
-
-def _are_parts_of_a_day(times: Sequence[float]) -> bool:
-    """Under a second, with more decimals than anyone types, and whole seconds as a day's part."""
-    are_whole = all(time < 1 and abs(time * _DAY - round(time * _DAY)) < 0.05 for time in times)
-    return are_whole and any(round(time, 3) != time for time in times)
 
 
 def right_answers(rows: Sequence[Row]) -> Callable[[Row], int | None]:

@@ -12,7 +12,7 @@ from storyqa.model.example import Example
 from storyqa.model.packing.packed import Layout
 from storyqa.model.packing.padded import Padded
 from storyqa.model.ready.reader import Prompt
-from storyqa.model.ready.retrieval import LINES, Floats, Found, retrieve
+from storyqa.model.ready.search import LINES, Floats, Found, retrieve
 from storyqa.model.scorer import Tensors
 from storyqa.model.settings import ModelSettings, ReadySettings, StorySettings
 from storyqa.model.story.cues import cue_count, cues

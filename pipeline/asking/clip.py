@@ -10,10 +10,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from storyqa.features.faults import UserError, raise_together
-from storyqa.features.files import fingerprint
-from storyqa.features.media.cast import cast_folder
-from storyqa.features.media.library import Library, is_media
-from storyqa.features.media.questions import checked_span
+from storyqa.features.files import Stamps, fingerprint
+from storyqa.features.media.footage import checked_span
+from storyqa.features.media.library import Library, cast_folder, is_media
 from storyqa.features.media.tables import Row
 from storyqa.features.records import Dataset, Question, checked
 from storyqa.features.settings import DataSettings
@@ -21,7 +20,6 @@ from storyqa.features.shards import DamagedShardError, shard_name
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.stages.index import Index
 from storyqa.pipeline.stages.source import DataSource, Inputs
-from storyqa.pipeline.stages.stamps import Stamps
 from storyqa.pipeline.store.workdir import WorkFolder
 
 Pathlike = str | os.PathLike[str]

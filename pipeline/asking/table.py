@@ -26,9 +26,9 @@ from storyqa.features.settings import DataSettings
 from storyqa.features.tokens import MAX_TOKENS, Tokenize
 from storyqa.pipeline.asking.answer import Answer
 from storyqa.pipeline.asking.clip import Pathlike, Query
-from storyqa.pipeline.evaluation.metrics import Scores, level_title, tally
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.runtime.progress import counted, say
+from storyqa.pipeline.scoring.metrics import Scores, level_title, tally
 
 MAX_QUESTIONS = 100_000
 

@@ -106,7 +106,7 @@ def save(
       storyqa save drafts --work work
     """
     from storyqa.pipeline.asking.saving import save_annotations
-    from storyqa.pipeline.stages.status import require_fresh
+    from storyqa.pipeline.stages.update import require_fresh
 
     if video:
         files = _answerer(common, None, cache).save(video, folder, cast=cast)

@@ -10,7 +10,7 @@ import click
 
 if TYPE_CHECKING:
     from storyqa.pipeline.config import Settings
-    from storyqa.pipeline.evaluation.evaluator import Evaluator
+    from storyqa.pipeline.evaluation.finder import RunFinder
     from storyqa.pipeline.stages.plan import Plan
     from storyqa.pipeline.store.workdir import WorkFolder
 
@@ -42,7 +42,7 @@ class Common:
     def settings(self) -> "Settings":
         """What `features` recorded, under what the command line gives."""
         from storyqa.pipeline.layers import layered
-        from storyqa.pipeline.models.registry import require_known_kind
+        from storyqa.pipeline.models.builder import require_known_kind
 
         settings = layered(self.work.manifest().settings, self.configs, self.sets)
         require_known_kind(settings)
@@ -54,10 +54,10 @@ class Common:
 
         return Plan(self.work, self.settings(), DataSource(self.work, data))
 
-    def evaluator(self) -> "Evaluator":
-        from storyqa.pipeline.evaluation.evaluator import Evaluator
+    def finder(self) -> "RunFinder":
+        from storyqa.pipeline.evaluation.finder import RunFinder
 
-        return Evaluator(self.work, self.configs, self.sets)
+        return RunFinder(self.work, self.configs, self.sets)
 
     def show(self, summary: object, text: str) -> None:
         import msgspec

@@ -35,7 +35,7 @@ def audit(common: Common, data: Path | None) -> None:
       storyqa audit --data films --config ready
     """
     from storyqa.features.faults import raise_together
-    from storyqa.pipeline.stages.audit import audit_dataset
+    from storyqa.pipeline.checks.audit import audit_dataset
 
     found = audit_dataset(common.plan(data))
     common.show(found, found.describe())
@@ -56,8 +56,8 @@ def inspect(common: Common, data: Path | None, ids: tuple[str, ...], frames: Pat
     """
     from storyqa.features.datasets import read_dataset
     from storyqa.features.faults import raise_together
+    from storyqa.pipeline.checks.inspection import shown_questions, write_frames
     from storyqa.pipeline.runtime.progress import say
-    from storyqa.pipeline.stages.inspection import shown_questions, write_frames
     from storyqa.pipeline.stages.source import DataSource
 
     source, settings = DataSource(common.work, data), common.settings().data
@@ -111,9 +111,9 @@ def status(common: Common, data: Path | None) -> None:
     Example:
       storyqa status --work work
     """
-    from storyqa.pipeline.stages.staleness import describe
-    from storyqa.pipeline.stages.status import list_sets, sets_table
-    from storyqa.pipeline.stages.status import status as stale_shards
+    from storyqa.pipeline.checks.listing import list_sets, sets_table
+    from storyqa.pipeline.stages.plan import describe
+    from storyqa.pipeline.stages.update import status as stale_shards
 
     plan = common.plan(data)
     stale, sets = stale_shards(plan), list_sets(common.work)

@@ -21,13 +21,13 @@ def runs(common: Common, names: tuple[str, ...], remove: bool) -> None:
       storyqa runs
       storyqa runs --remove longer
     """
-    from storyqa.pipeline.evaluation.listing import list_run, runs_table
+    from storyqa.pipeline.checks.listing import list_run, runs_table
     from storyqa.pipeline.store.runs import Run
 
     chosen = _chosen(names, common.work.run_names(), remove, "run")
     if not remove:
-        evaluator = common.evaluator()
-        listed = [list_run(evaluator, name) for name in chosen]
+        finder = common.finder()
+        listed = [list_run(finder, name) for name in chosen]
         common.show(listed, runs_table(listed) if listed else f"{common.work.path} has no runs.")
         return
     lines = []
@@ -51,7 +51,7 @@ def sets(common: Common, names: tuple[str, ...], remove: bool) -> None:
       storyqa sets
       storyqa sets --remove boxes.1a2b3c4d5e
     """
-    from storyqa.pipeline.stages.status import list_sets, sets_table
+    from storyqa.pipeline.checks.listing import list_sets, sets_table
     from storyqa.pipeline.store.sets import feature_sets
 
     found = list_sets(common.work)

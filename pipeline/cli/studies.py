@@ -92,7 +92,7 @@ def compare(
     from storyqa.pipeline.study.compare import compare as compare_entries
     from storyqa.pipeline.study.entries import gather_entries
 
-    entries, variants, about = gather_entries(common.evaluator(), runs, split, common.settings())
+    entries, variants, about = gather_entries(common.finder(), runs, split, common.settings())
     comparison = compare_entries(entries, variants, split, about, reference, published, by)
     common.show(comparison, comparison.render(style))
 
@@ -113,9 +113,9 @@ def report(
     Example:
       storyqa report --run longer --against default
     """
-    evaluator = common.evaluator()
-    evaluation = evaluator.open(run, split)
-    other = evaluator.open(against, split) if against else None
+    finder = common.finder()
+    evaluation = finder.open(run, split)
+    other = finder.open(against, split) if against else None
 
     from storyqa.pipeline.report.content import gather
     from storyqa.pipeline.report.page import write_page

@@ -39,7 +39,7 @@ def train(
     Example:
       storyqa train --run longer --config story --set train.epochs=8
     """
-    from storyqa.pipeline.models.registry import require_known_kind
+    from storyqa.pipeline.models.builder import require_known_kind
     from storyqa.pipeline.stages.source import DataSource
     from storyqa.pipeline.stages.update import update_for_run
     from storyqa.pipeline.store.runs import Run
@@ -54,10 +54,10 @@ def train(
 
     from storyqa.pipeline.runtime.tables import percent
     from storyqa.pipeline.runtime.world import init_world
-    from storyqa.pipeline.training.train import Training
+    from storyqa.pipeline.training.setup import RunSetup
 
     with init_world(settings.runtime) as world:
-        state = Training(plan, Run(path), restart).fit(world)
+        state = RunSetup(plan, Run(path), restart).fit(world)
     if world.is_main:
         summary = {
             "run": str(path),
@@ -88,7 +88,7 @@ def evaluate(
     Example:
       storyqa eval --run longer --split val --controls
     """
-    evaluation = common.evaluator().open(run, split, data and data.expanduser())
+    evaluation = common.finder().open(run, split, data and data.expanduser())
 
     from storyqa.pipeline.runtime.world import init_world
 

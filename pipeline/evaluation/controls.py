@@ -10,8 +10,8 @@ import numpy as np
 from storyqa.features.records import Label, Question
 from storyqa.model.example import STREAMS, Example, Segment
 from storyqa.model.settings import StreamSettings
-from storyqa.pipeline.data.splits import Item, Items, Split
-from storyqa.pipeline.evaluation.metrics import Scores, tally
+from storyqa.pipeline.scoring.metrics import Scores, tally
+from storyqa.pipeline.stages.splits import Item, Items, Split
 
 SWAPPED, SHUFFLED = "another clip's {}", "shuffled time"
 REFERENCES = LONGEST, CHANCE = "longest answer", "chance"  # no model is involved in these

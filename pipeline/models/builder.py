@@ -1,21 +1,33 @@
-"""What the pipeline needs to know of a kind of model. Nothing else asks what kind a model is."""
+"""What the pipeline knows of a kind of model, and the way from `model.kind` to its builder."""
 
+import sys
 from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from inspect import getfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING, Any, cast
 
+from storyqa import model
 from storyqa.features.encoders.hub import WEIGHTS, Part, find_offline
-from storyqa.model.example import Example
-from storyqa.model.selection import select, token_count
+from storyqa.features.faults import UserError
+from storyqa.features.files import file_digest, fingerprint
+from storyqa.model.example import Example, token_count
+from storyqa.model.selection import select
 from storyqa.model.settings import StorySettings
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import ModelConfig
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from storyqa.model.scorer import Scorer
+
+SOURCE = "the model's source file"
+
+KINDS = tuple(module.name for module in iter_modules([str(Path(__file__).with_name("kinds"))]))
 
 
 class Builder:
@@ -53,3 +65,75 @@ class Builder:
         """Those on this machine that a run starts from. It resumes only while they are the same."""
         text = find_offline(settings.encoders.text, WEIGHTS)
         return {"the text encoder's weights": WEIGHTS.files(text)} if text else {}
+
+
+class OwnBuilder(Builder):
+    def build(self, config: ModelConfig) -> "Scorer":
+        from storyqa.model.packing.padded import PaddedCollator
+
+        model: Scorer = _model_class(config.settings)(config)
+        if not hasattr(model, "collate"):
+            model.collate = PaddedCollator(config.settings.model, config.box_width)
+        return model
+
+    def starting_files(self, settings: Settings) -> dict[str, list[Path]]:
+        if settings.model.kind not in settings.runtime.trusted_models:
+            return {}
+        return {SOURCE: [Path(getfile(_model_class(settings)))]}
+
+
+def _model_class(settings: Settings) -> Any:
+    """A name that came from a checkpoint, or from any other stored file, is never imported."""
+    from storyqa.model.scorer import Scorer
+
+    kind = settings.model.kind
+    if kind not in settings.runtime.trusted_models:
+        raise UserError(
+            f"This model is the class {kind}, and storyqa imports only a module that you name. "
+            f"If you trust it, add SET=model.kind={kind} (--set model.kind={kind})."
+        )
+    module, _, name = kind.partition(":")
+    here = str(Path.cwd())
+    sys.path.append(here)  # last, so that no file here can stand in for an installed library
+    try:
+        found = getattr(import_module(module), name, None)
+    except (ImportError, ValueError, TypeError) as error:
+        raise UserError(
+            f"model.kind={kind} cannot be imported ({error}). Give a module that is installed or "
+            "in the current folder, such as examples.own_model:Model."
+        ) from error
+    finally:
+        sys.path.remove(here)
+    if not (isinstance(found, type) and issubclass(found, Scorer)):
+        raise UserError(
+            f"{module} has no class {name} that derives from {Scorer.__module__}.Scorer."
+        )
+    return found
+
+
+def is_own(settings: Settings) -> bool:
+    return ":" in settings.model.kind
+
+
+def require_known_kind(settings: Settings) -> None:
+    if settings.model.kind not in KINDS and not is_own(settings):
+        raise UserError(
+            f"model.kind must be one of {', '.join(KINDS)}, or module:Class for a model of your "
+            f"own, not {settings.model.kind!r}."
+        )
+
+
+def builder_for(settings: Settings) -> Builder:
+    """A user's module is not imported until a model is built."""
+    require_known_kind(settings)
+    if is_own(settings):
+        return OwnBuilder()
+    return cast(Builder, import_module(f"{__package__}.kinds.{settings.model.kind}").BUILDER)
+
+
+@cache
+def code_version() -> str:
+    """Of the source that turns shards into scores. Nobody can forget to raise it."""
+    here = Path(__file__).parent
+    folders = Path(model.__file__).parent, here, here.with_name("stages")
+    return fingerprint([file_digest(path) for one in folders for path in sorted(one.rglob("*.py"))])

@@ -8,12 +8,12 @@ import torch
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from storyqa.features.encoders.tokenizer import Tokenizer
+from storyqa.features.encoders.pretrained import Tokenizer
 from storyqa.features.faults import UserError
 from storyqa.model.scorer import Scorer, Standardise
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.pipeline.models.builder import builder_for
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import Checkpoint, ModelConfig
 from storyqa.pipeline.store.runs import checkpoint_path
 

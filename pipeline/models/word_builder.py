@@ -15,8 +15,8 @@ from storyqa.model.example import Example
 from storyqa.model.packing.kernels import use_fast_kernels
 from storyqa.model.words import words
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.models.builder import Builder
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import ModelConfig
 
 _GLOVE_DEVIATION = 0.4

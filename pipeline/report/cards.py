@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from storyqa.features.boxes import BoxRow, visible_part
 from storyqa.features.faults import Fault
 from storyqa.features.media.frames import read_frames
+from storyqa.features.pictures import Picture, visible_part
 from storyqa.features.records import Frame
 from storyqa.model.example import Evidence, Example
-from storyqa.pipeline.data.splits import Item
-from storyqa.pipeline.evaluation.metrics import Prediction, level_title
 from storyqa.pipeline.runtime.progress import progress_bar
+from storyqa.pipeline.scoring.metrics import Prediction, level_title
+from storyqa.pipeline.stages.splits import Item
 
 _MOST_PICTURES = 4000  # about 6 kB each; past this, questions get fewer than three
 _THUMBNAIL = 288, 216
@@ -63,7 +63,7 @@ class Cards:
         scripts = list(self._scripts)
         return {"questions": self.questions, "scripts": scripts, "pictures": self._pictures}
 
-    def _draw(self, root: Path, rows: Sequence[BoxRow]) -> Drawn:
+    def _draw(self, root: Path, rows: Sequence[Picture]) -> Drawn:
         """Thumbnails of the frames that can still be read. The page does without the others."""
         frames = [Frame(*key, ()) for key in sorted({(row.source, row.time) for row in rows})]
         drawn = {}

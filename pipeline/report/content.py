@@ -8,15 +8,15 @@ from typing import Any
 from storyqa.model.example import STREAMS
 from storyqa.pipeline.config import changed
 from storyqa.pipeline.evaluation.controls import REFERENCES, SHUFFLED, SWAPPED
-from storyqa.pipeline.evaluation.evaluate import Evaluation
-from storyqa.pipeline.evaluation.metrics import Prediction, Scores, level_title
+from storyqa.pipeline.evaluation.evaluation import Evaluation
+from storyqa.pipeline.evaluation.results import Metrics
 from storyqa.pipeline.report.cards import Cards, choice
-from storyqa.pipeline.report.naming import describe_model
+from storyqa.pipeline.report.page import describe_model
 from storyqa.pipeline.runtime.world import World
-from storyqa.pipeline.store.results import Metrics
+from storyqa.pipeline.scoring.metrics import Prediction, Scores, level_title
+from storyqa.pipeline.store.log import read_log
 from storyqa.pipeline.study.compare import marks_of, require_same_questions
 from storyqa.pipeline.study.intervals import Resampler
-from storyqa.pipeline.training.log import read_log
 
 _BINS = 10
 _SPLITS = {"train": "training", "val": "validation", "test": "test"}

@@ -13,8 +13,8 @@ from storyqa.features.faults import UserError
 from storyqa.features.files import write_file
 from storyqa.pipeline.asking.answer import Answer
 from storyqa.pipeline.config import Settings
+from storyqa.pipeline.layers import model_name
 from storyqa.pipeline.report.cards import Cards
-from storyqa.pipeline.report.naming import describe_model
 
 _SCRIPTS = ("elements.js", "charts.js", "tables.js", "cards.js", "browser.js")
 _SIGNATURE = b'<meta name="generator" content="storyqa">'
@@ -63,3 +63,15 @@ def write_page(path: Path, content: Mapping[str, object]) -> None:
         content=msgspec.json.encode(content).decode().replace("<", "\\u003c"),
     )
     write_file(path, page.encode())
+
+
+def describe_model(settings: Settings) -> str:
+    settings = settings.portable()
+    encoders, streams, parts = settings.encoders, settings.streams, []
+    if settings.model.kind == "ready":
+        reads = encoders.reader and (streams.subtitles or streams.meta or not streams.video)
+        parts += [f"{encoders.sentences} and {encoders.reader} for text"] * bool(reads)
+    else:
+        parts.append(f"{settings.model.word_vectors or encoders.text} for text")
+    parts += [f"{encoders.imported or encoders.image} for pictures"] * streams.video
+    return f"The “{model_name(settings)}” model" + f", with {', and '.join(parts)}" * bool(parts)

@@ -49,11 +49,6 @@ FORMATS: dict[str, Callable[[Rows, Sequence[str]], str]] = {
 }
 
 
-def clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(10 * seconds), 600)
-    return f"{minutes}:{tenths / 10:04.1f}"
-
-
 def megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 

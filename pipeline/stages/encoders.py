@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from storyqa.features.encoders.families import original_digest
 from storyqa.features.encoders.hub import WEIGHTS, Part, fetch, find_offline
-from storyqa.features.encoders.portable import original_digest
 from storyqa.features.faults import UserError
-from storyqa.features.files import fingerprint
+from storyqa.features.files import Stamps, fingerprint
 from storyqa.features.settings import EncoderSettings
 from storyqa.pipeline.stages.source import Inputs
-from storyqa.pipeline.stages.stamps import Stamps
 from storyqa.pipeline.store.workdir import Identity
 
 if TYPE_CHECKING:

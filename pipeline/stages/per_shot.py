@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from storyqa.features.boxes import pixel_fingerprint
 from storyqa.features.faults import Fault, raise_together
 from storyqa.features.files import fingerprint, remove_files
+from storyqa.features.pictures import content_key
 from storyqa.features.records import Frame, Shot
 from storyqa.features.shards import DamagedShardError, Record, Shard, write_shard
 from storyqa.pipeline.stages.encoders import EncoderSpec
@@ -87,7 +87,7 @@ class ShotStage(Stage):
             digests = plan.frame_digests(self.contents(plan, group)[1])
             stored = _stored(group, [*others, target], made_with)
             shots = self.shots(plan, group)
-            pixels = [pixel_fingerprint(shot, digests, fingerprint(made_with)) for shot in shots]
+            pixels = [content_key(shot, digests, fingerprint(made_with)) for shot in shots]
             groups[group] = [
                 _Planned(shot, own, stored.get((shot.id, own)))
                 for shot, own in zip(shots, pixels, strict=True)

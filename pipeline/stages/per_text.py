@@ -13,7 +13,7 @@ from storyqa.features.records import Question
 from storyqa.features.shards import DamagedShardError, Record, Shard, write_shard
 from storyqa.features.tokens import question_key, shot_key
 from storyqa.model.example import Example, Segment
-from storyqa.model.ready.wording import VERSION
+from storyqa.model.ready.search import VERSION
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.encoders import EncoderSpec
 from storyqa.pipeline.stages.plan import Plan

@@ -1,8 +1,10 @@
 """Which stages and feature sets some settings need, and what each shard should be made from."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,21 +12,22 @@ from storyqa.features import sample
 from storyqa.features.datasets import about_dataset
 from storyqa.features.encoders.hub import Part
 from storyqa.features.faults import Fault, UserError
-from storyqa.features.files import fingerprint
+from storyqa.features.files import Stamps, fingerprint
 from storyqa.features.records import About, Shot
-from storyqa.features.shards import Shard
+from storyqa.features.shards import DamagedShardError, Shard
 from storyqa.features.tokens import ShotText
 from storyqa.model.example import STREAMS
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.runtime.progress import progress_bar, say
+from storyqa.pipeline.runtime.progress import counted, progress_bar, say
 from storyqa.pipeline.stages.encoders import Encoders
 from storyqa.pipeline.stages.index import Coverage, Index, Summary, build_index, stream_faults
 from storyqa.pipeline.stages.source import DataSource, Inputs
 from storyqa.pipeline.stages.stage import Stage
-from storyqa.pipeline.stages.staleness import reasons
 from storyqa.pipeline.stages.table import all_stages
 from storyqa.pipeline.store.sets import FeatureSet, index_path, set_key
 from storyqa.pipeline.store.workdir import WorkFolder
+
+_REASONS_SHOWN = 6
 
 
 class Plan:
@@ -192,3 +195,46 @@ class Plan:
             if stage.gives in given and (path := self.feature_set(stage).shard(group)).exists():
                 with Shard(path) as shard:
                     yield stage, shard
+
+
+def reasons(path: Path, wanted: Inputs, stamps: Stamps, is_complete: bool) -> list[str]:
+    """Why the shard at `path` is not the one that `wanted` describes; nothing if it is.
+
+    Without the raw data, `wanted` is not complete, and only what it has can be compared.
+    """
+    if not path.exists():
+        return ["not built yet"]
+    if stamps.get(f"/{path.parent.name}/{path.name}", path, _health) != "whole":
+        return ["damaged"]
+    try:
+        with Shard(path) as shard:
+            header = shard.header
+    except DamagedShardError:
+        return ["damaged"]
+    if not shard.is_current:
+        return ["the format changed"]
+    names = (header.inputs | wanted) if is_complete else wanted
+    return [f"{name} changed" for name in names if header.inputs.get(name) != wanted.get(name)]
+
+
+def describe(stage: str, stale: Mapping[str, Sequence[str]]) -> str:
+    if not stale:
+        return f"{stage}: up to date"
+    counts = Counter(reason for why in stale.values() for reason in why)
+    shown = [
+        reason if count == len(stale) else f"{reason} in {count}"
+        for reason, count in counts.most_common(_REASONS_SHOWN)
+    ]
+    if len(counts) > _REASONS_SHOWN:
+        shown.append(f"and {len(counts) - _REASONS_SHOWN} more")
+    amount = "" if stage == "index" else f"{counted(len(stale), 'shard')} "
+    return f"{stage}: {amount}stale ({'; '.join(shown)})"
+
+
+def _health(path: str | Path) -> str:
+    try:
+        with Shard(Path(path)) as shard:
+            shard.verify()
+    except DamagedShardError:
+        return "damaged"
+    return "whole"

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from storyqa.features.datasets import read_dataset, reader, recognise
 from storyqa.features.faults import UserError, raise_together
-from storyqa.features.files import fingerprint
+from storyqa.features.files import Stamps, fingerprint
 from storyqa.features.records import Dataset
 from storyqa.features.settings import DataSettings
 from storyqa.pipeline.runtime.progress import say
-from storyqa.pipeline.stages.stamps import Stamps
 from storyqa.pipeline.store.workdir import WorkFolder
 
 Inputs = dict[str, str]  # fingerprints, under the words in which a change is reported

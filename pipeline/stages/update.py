@@ -17,13 +17,14 @@ from storyqa.features.shards import DamagedShardError, write_shard
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.stages.index import Index
-from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.plan import Plan, describe
 from storyqa.pipeline.stages.source import DataSource
 from storyqa.pipeline.stages.stage import Stage
-from storyqa.pipeline.stages.staleness import describe
 from storyqa.pipeline.stages.table import all_stages
 from storyqa.pipeline.store import sets
 from storyqa.pipeline.store.workdir import WorkFolder
+
+Stale = dict[str, dict[str, list[str]]]  # for each stage and stale shard, the reasons
 
 
 @dataclass
@@ -171,3 +172,28 @@ def _record(plan: Plan, stages: Sequence[Stage], recorded: Settings | None) -> N
     )
     homes = [plan.feature_set(stage) for stage in plan.stages if recorded]
     sets.record(plan.work, manifest, homes)
+
+
+def status(plan: Plan) -> Stale:
+    """Writes nothing."""
+    why = plan.index_reasons()
+    stale = {stage.name: plan.stale(stage, plan.wanted(stage)) for stage in plan.stages}
+    return {"index": {"index": why} if why else {}, **stale}
+
+
+def require_fresh(plan: Plan, allow_empty_streams: bool = False, builds: bool = True) -> None:
+    """The recorded sets wait for `features`. A run's own sets follow when the run is next used."""
+    stale = status(plan)
+    raise_together([] if allow_empty_streams else plan.stream_faults())
+    # An index that is stale alone means that a file changed and its meaning did not.
+    if not (behind := [plan.feature_set(stage) for stage in plan.stages if stale[stage.name]]):
+        return
+    if builds and plan.source.is_present and not any(one.is_home for one in behind):
+        update_for_run(plan, allow_empty_streams)
+        return
+    lines = [describe(stage, shards) for stage, shards in stale.items() if shards]
+    data = "" if plan.source.is_present else " DATA=FOLDER"
+    raise UserError(
+        "\n  ".join(["The shards are stale:", *lines])
+        + f"\nRun `make features WORK={plan.work.path}{data}` (storyqa features)."
+    )

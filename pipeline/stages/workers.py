@@ -18,7 +18,7 @@ import torch
 
 from storyqa.features.encoders.precision import dtype_name
 from storyqa.features.faults import UserError
-from storyqa.features.media.stills import shot_of
+from storyqa.features.media.frames import shot_of
 from storyqa.features.records import Frame
 from storyqa.model.packing.kernels import use_fast_kernels
 from storyqa.pipeline.config import RuntimeSettings

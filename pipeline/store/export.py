@@ -5,9 +5,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from storyqa.features.encoders.families import PROMPTS, config_path, sentence_prefix
+from storyqa.features.encoders.families import (
+    PROMPTS,
+    config_path,
+    copy_without_paths,
+    sentence_prefix,
+    without_paths,
+)
 from storyqa.features.encoders.hub import SPEECH_MODEL
-from storyqa.features.encoders.portable import copy_without_paths, without_paths
 from storyqa.features.faults import UserError
 from storyqa.features.files import replacing, write_json
 from storyqa.pipeline.layers import FOLDER

@@ -5,13 +5,13 @@ from pathlib import Path
 from storyqa.features.faults import UserError, raise_together
 from storyqa.model import UnsuitableError
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
-from storyqa.pipeline.evaluation.evaluate import Evaluation
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.pipeline.evaluation.evaluation import Evaluation
+from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.source import DataSource
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.stages.update import try_encoder, update_for_run
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
@@ -19,7 +19,7 @@ from storyqa.pipeline.study.compare import Comparison, compare
 from storyqa.pipeline.study.entries import entry_of
 from storyqa.pipeline.study.study import Study
 from storyqa.pipeline.training.settings import training_plan
-from storyqa.pipeline.training.train import Training
+from storyqa.pipeline.training.setup import RunSetup
 
 
 class Ablation:
@@ -40,7 +40,7 @@ class Ablation:
                     raise UserError(f"The variant {variant} cannot run. {error}") from error
         for name in self._runs:
             if name not in firsts.values() and Run(work.run(name)).path.exists():
-                Training(self._plan(name), Run(work.run(name)), restart)
+                RunSetup(self._plan(name), Run(work.run(name)), restart)
 
     def carry_out(self, world: World) -> Comparison:
         """Finished runs are skipped, and an interrupted one resumes."""
@@ -49,7 +49,7 @@ class Ablation:
             if world.is_main:
                 say(f"Run {number} of {len(self._runs)}: {name}")
             run, plan = Run(self._work.run(name)), self._plan(name)
-            Training(plan, run, self._restart).fit(world)
+            RunSetup(plan, run, self._restart).fit(world)
             world.all_gather(None)  # until the main process has written the checkpoint
             evaluation = Evaluation(run, run.best_checkpoint(), plan.settings, plan, self._split)
             results = world.all_gather(evaluation.stored())[0] or evaluation.evaluate(world)[0]
@@ -69,7 +69,7 @@ class Ablation:
 
     def _check_model(self, name: str, settings: Settings) -> None:
         update_for_run(plan := self._plan(name))
-        training = Training(plan, run := Run(self._work.run(name)), self._restart)
+        training = RunSetup(plan, run := Run(self._work.run(name)), self._restart)
         training.require_questions()
         scored = Split.of(plan, self._split)
         if all(scored.question(number).answer is None for number in range(len(scored))):

@@ -12,8 +12,8 @@ from msgspec import Struct
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.records import About
-from storyqa.pipeline.evaluation.metrics import Prediction, grouped_by, score
 from storyqa.pipeline.runtime import tables
+from storyqa.pipeline.scoring.metrics import Prediction, grouped_by, score
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
 from storyqa.pipeline.study.intervals import Floats, Interval, Resampler

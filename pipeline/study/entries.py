@@ -8,25 +8,25 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from storyqa.features.faults import UserError, raise_together
-from storyqa.features.media.answers import answer_reader
+from storyqa.features.media.options import answer_reader
 from storyqa.features.media.tables import Row, read_table
 from storyqa.features.records import About, Dataset, Question
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
-from storyqa.pipeline.evaluation.evaluate import Evaluation
-from storyqa.pipeline.evaluation.evaluator import Evaluator
-from storyqa.pipeline.evaluation.metrics import Prediction
+from storyqa.pipeline.evaluation.evaluation import Evaluation
+from storyqa.pipeline.evaluation.finder import RunFinder
+from storyqa.pipeline.evaluation.results import Results
 from storyqa.pipeline.runtime.progress import counted, say
-from storyqa.pipeline.store.results import Results
+from storyqa.pipeline.scoring.metrics import Prediction
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.sets import unusual
 from storyqa.pipeline.study.compare import Entry, group_by_seed
 
 
 def gather_entries(
-    evaluator: Evaluator, patterns: Sequence[str], split: str, settings: Settings
+    finder: RunFinder, patterns: Sequence[str], split: str, settings: Settings
 ) -> tuple[dict[str, Entry], dict[str, list[str]], About]:
     """The entries by name, their variants, and what is known of the dataset."""
-    work, names, files = evaluator.work, [], []
+    work, names, files = finder.work, [], []
     for pattern in patterns or ["*"]:
         if found := matching(work.run_names(), pattern):
             names += found
@@ -38,7 +38,7 @@ def gather_entries(
     errors, evaluation = [], None
     for name in dict.fromkeys(names):
         try:
-            own = evaluator.as_last_scored(name, split)
+            own = finder.as_last_scored(name, split)
             entries[name], evaluation = entry_of(own, current_results(own)), own
         except UserError as error:
             if patterns:
@@ -49,7 +49,7 @@ def gather_entries(
     for name, cause in errors:
         say(f"{name} is left out. {cause}")
     variants = group_by_seed(work, entries)
-    plan = evaluation.plan if evaluation else evaluator.plan(settings)
+    plan = evaluation.plan if evaluation else finder.plan(settings)
     for file in files:
         questions = evaluation.split if evaluation else Split.of(plan, split)
         entries[file] = _table(Path(file).expanduser(), questions, plan.index.columns(split))

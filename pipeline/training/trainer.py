@@ -10,25 +10,25 @@ import torch
 from storyqa.features.faults import UserError
 from storyqa.model.scorer import Scorer
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import load_batches
-from storyqa.pipeline.data.splits import Split
-from storyqa.pipeline.evaluation.metrics import score
-from storyqa.pipeline.evaluation.scoring import score_questions
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime.progress import progress_bar, say
 from storyqa.pipeline.runtime.tables import percent
 from storyqa.pipeline.runtime.world import World
+from storyqa.pipeline.scoring.loader import load_batches
+from storyqa.pipeline.scoring.metrics import score
+from storyqa.pipeline.scoring.predict import score_questions
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import (
     Checkpoint,
     ModelConfig,
     TrainState,
     save_checkpoint,
 )
+from storyqa.pipeline.store.log import Log
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.training.interrupts import Interrupts
-from storyqa.pipeline.training.log import Log
+from storyqa.pipeline.training.learner import Learner, trainable_parameters
 from storyqa.pipeline.training.schedule import Schedule
-from storyqa.pipeline.training.step import TrainStep, trainable_parameters
 
 _LOG_EVERY = 10  # steps; a GPU is waited for only then
 
@@ -75,9 +75,9 @@ class Trainer:
 
     def _train(self) -> None:
         state, schedule, world = self.state, self._schedule, self.world
-        train_step = TrainStep(self.model, self.settings, world)
+        learner = Learner(self.model, self.settings, world)
         if state.step:
-            train_step.restore(Checkpoint(self.run.last).tensors("optimizer"), state.scaler)
+            learner.restore(Checkpoint(self.run.last).tensors("optimizer"), state.scaler)
         shares = schedule.shares(state.step, world.rank, world.size)
         stream = load_batches(
             self.training, shares, self.model.collate, self.settings, world, training=True
@@ -91,7 +91,7 @@ class Trainer:
             for batches in stream:
                 step = state.step
                 torch.manual_seed(schedule.seed(step, world.rank))
-                self._losses.append(train_step(batches, schedule.size(step), schedule.rate(step)))
+                self._losses.append(learner(batches, schedule.size(step), schedule.rate(step)))
                 state.step += 1
                 bar.update()
 
@@ -103,7 +103,7 @@ class Trainer:
                 stop, overdue = self._agree(interrupts.received, self._checkpoint_is_overdue())
                 # Saved before validation, which a scheduler's notice may not leave time for.
                 if stop or overdue or ends_epoch or is_last:
-                    self._save_last(train_step)
+                    self._save_last(learner)
                 if stop:
                     raise KeyboardInterrupt
                 if state.validation_due:
@@ -169,20 +169,20 @@ class Trainer:
                 self.run.discard_results()
                 save_checkpoint(self.run.best, self.config, state, model=self.model.state_dict())
 
-    def _save_last(self, train_step: TrainStep | None) -> None:
+    def _save_last(self, learner: Learner | None) -> None:
         """A finished run needs no optimizer, nor a second copy of its best weights."""
         self._collect_losses()
         if self._log:
             self.state.seconds = time.monotonic() - self._started
             self.state.log_bytes = self._log.size
             is_the_best = self.state.finished and self.state.best_step == self.state.step
-            self.state.scaler = train_step.scaler.state_dict() if train_step else {}
+            self.state.scaler = learner.scaler.state_dict() if learner else {}
             save_checkpoint(
                 self.run.last,
                 self.config,
                 self.state,
                 model={} if is_the_best else self.model.state_dict(),
-                optimizer=train_step.state() if train_step else {},
+                optimizer=learner.state() if learner else {},
             )
         self._saved = time.monotonic()
 

@@ -9,8 +9,8 @@ from PIL import Image
 
 from storyqa.features.datasets import read_dataset, recognise
 from storyqa.features.settings import DataSettings
-from storyqa.pipeline.evaluation.metrics import Prediction
-from storyqa.pipeline.store.results import Metrics, write_results
+from storyqa.pipeline.evaluation.results import Metrics, write_results
+from storyqa.pipeline.scoring.metrics import Prediction
 from tests.support import plain_pictures, write_video
 
 VTT = "WEBVTT\n\n00:00:01.000 --> 00:00:02.000\nHello.\n"

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storyqa.features.boxes import BoxRow
 from storyqa.features.faults import FaultError
-from storyqa.features.media.cast import read_cast
-from storyqa.features.naming import name_people
+from storyqa.features.media.library import read_cast
+from storyqa.features.people import name_people
+from storyqa.features.pictures import Picture
 
 ANN, BO, STRANGER, OTHER = np.eye(4, dtype=np.float32)
 CAST = {"Ann": ANN[None], "Bo": BO[None]}
@@ -14,7 +14,7 @@ CAST = {"Ann": ANN[None], "Bo": BO[None]}
 
 def names(*boxes):
     """Each is a time, a left edge and a vector."""
-    rows = [BoxRow(time, "", "a.mp4", (left, 0, left + 60, 80)) for time, left, _ in boxes]
+    rows = [Picture(time, "", "a.mp4", (left, 0, left + 60, 80)) for time, left, _ in boxes]
     return name_people(rows, np.stack([vector for *_, vector in boxes]), CAST, 0.91)
 
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from storyqa.features.datasets import dramaqa, read_dataset
-from storyqa.features.meta import meta_lines, sentence
 from storyqa.features.records import Box, Line
 from storyqa.features.settings import DataSettings
+from storyqa.features.tokens import meta_lines, sentence
 
 ONE, THREE = "Show01_002_0011", "Show01_002_0013"
 

@@ -14,18 +14,17 @@ from torchvision.models.resnet import Bottleneck, ResNet
 from torchvision.transforms import functional
 
 from storyqa.features import records
-from storyqa.features.boxes import box_record, stored_vectors
 from storyqa.features.encoders import onednn, resnet
 from storyqa.features.encoders.detector import PersonDetector
 from storyqa.features.encoders.families import IMAGENET_MEAN, IMAGENET_STD
 from storyqa.features.encoders.image import ImageEncoder
 from storyqa.features.encoders.onednn import _Winograd
 from storyqa.features.encoders.precision import without_tf32
-from storyqa.features.encoders.pretrained import load_frozen, load_tokenizer
-from storyqa.features.encoders.text import CaptionEncoder, SentenceEncoder
-from storyqa.features.encoders.tokenizer import Tokenizer
+from storyqa.features.encoders.pretrained import Tokenizer, load_frozen, load_tokenizer
+from storyqa.features.encoders.text import SentenceEncoder, TextTower
 from storyqa.features.faults import UserError
 from storyqa.features.media import frames
+from storyqa.features.pictures import picture_record, stored_vectors
 from storyqa.features.records import Box, Frame, Shot
 from tests.tiny import SMALL, reader_network, write_clip
 
@@ -98,7 +97,7 @@ def test_an_oversized_frame_is_refused(tmp_path, picture, monkeypatch):
 
 def test_vectors_too_large_for_float16_are_stored_all_the_same():
     vectors = np.array([[3e8, -1e7]], np.float32)  # as a random ResNet-152 gives
-    record = box_record(Shot("s", "s", (Frame("a.jpg", 0, (Box(),)),)), "", vectors)
+    record = picture_record(Shot("s", "s", (Frame("a.jpg", 0, (Box(),)),)), "", vectors)
     np.testing.assert_allclose(stored_vectors(*record), vectors, rtol=1e-3)
 
 
@@ -186,14 +185,14 @@ def test_clips_pictures_and_texts_give_its_own_logits(tmp_path, picture, dtype, 
     ).convert_to_tensors("pt")
     expected = transformers.CLIPModel.from_pretrained(folder)(**given).logits_per_image[0]
     (seen,) = encode(folder, tmp_path, square)
-    found = CaptionEncoder(folder, CPU, dtype)(texts) @ seen / np.linalg.norm(seen)
+    found = TextTower(folder, CPU, dtype)(texts) @ seen / np.linalg.norm(seen)
     np.testing.assert_allclose(found, expected.detach(), atol=error)
 
 
 def test_a_text_tower_of_another_kind_is_refused(tmp_path):
     transformers.ChineseCLIPConfig().save_pretrained(tmp_path)
     with pytest.raises(UserError, match="a SigLIP or CLIP"):
-        CaptionEncoder(tmp_path, CPU, torch.float32)
+        TextTower(tmp_path, CPU, torch.float32)
 
 
 def sentence_model(encoders, folder, files):

@@ -2,13 +2,13 @@ import av
 import numpy as np
 import pytest
 
-from storyqa.features.boxes import BoxRow
 from storyqa.features.faults import FaultError
 from storyqa.features.media.footage import WHOLE_FRAME
-from storyqa.features.media.stills import read_changes
+from storyqa.features.media.frames import read_changes
 from storyqa.features.media.video import probe, sample_video
+from storyqa.features.people import track_names
+from storyqa.features.pictures import Picture
 from storyqa.features.records import Frame
-from storyqa.features.tracks import track_names
 from tests.support import plain_pictures, write_video
 
 CODECS = {"mp4": "libx264", "mkv": "libx264", "avi": "mpeg4", "mov": "mpeg4", "webm": "libvpx"}
@@ -52,7 +52,7 @@ def test_a_playlist_is_not_a_video(tmp_path):
 
 def test_tracks_follow_people_across_a_missed_frame_and_end_after_a_gap():
     def row(time, left, name=""):
-        return BoxRow(time, name, "a.mp4", (left, 0, left + 50, 150))
+        return Picture(time, name, "a.mp4", (left, 0, left + 50, 150))
 
     rows = [
         row(0, 0),

@@ -14,12 +14,11 @@ from hypothesis import strategies as st
 from storyqa.features.encoders.pretrained import load_tokenizer
 from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.packing import sequences
-from storyqa.model.ready import wording
+from storyqa.model.ready import search
 from storyqa.model.ready.batch import ReadyCollator
 from storyqa.model.ready.model import ReadyModel
 from storyqa.model.ready.reader import Prompt, Reader
-from storyqa.model.ready.retrieval import FRAMES, LINES, retrieve
-from storyqa.model.ready.wording import When
+from storyqa.model.ready.search import FRAMES, LINES, When, retrieve
 from storyqa.model.settings import ModelSettings, ReadySettings
 from storyqa.model.words import stems
 from tests.model.examples import random_example, scores
@@ -43,11 +42,9 @@ def worded(text, for_lines, for_frames=(), **fields):
 def clip(question, options, lines=(), sights=(), seen=None):
     """Line n and sight n are at second n. `seen` names whom each sight is of."""
     return Example(
-        worded(
-            question, wording.question_for_lines(question), wording.question_for_frames(question)
-        ),
-        [worded(o, wording.option_for_lines(question, o), [o, o]) for o in options],
-        [worded(t, wording.sentences(t), start=n, end=n + 0.9) for n, t in enumerate(lines)],
+        worded(question, search.question_for_lines(question), search.question_for_frames(question)),
+        [worded(o, search.option_for_lines(question, o), [o, o]) for o in options],
+        [worded(t, search.sentences(t), start=n, end=n + 0.9) for n, t in enumerate(lines)],
         [],
         [Segment(start=n, end=n, character=seen[n] if seen else "") for n in range(len(sights))],
         np.array([vector(sight) for sight in sights], np.float32),
@@ -97,12 +94,12 @@ def answer(example, **settings):
     ],
 )
 def test_what_a_question_says_about_time(question, expected):
-    assert wording.when(question) == expected
+    assert search.when(question) == expected
 
 
 def test_a_line_is_cut_into_sentences_and_not_at_titles():
     line = "Dr. Lee: Ask Mrs. Kim. Why? J. Smith left."
-    assert wording.sentences(line) == ["Dr. Lee: Ask Mrs. Kim.", "Why?", "J. Smith left."]
+    assert search.sentences(line) == ["Dr. Lee: Ask Mrs. Kim.", "Why?", "J. Smith left."]
 
 
 @pytest.mark.parametrize(

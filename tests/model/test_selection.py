@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storyqa.model.selection import select, share, token_count
+from storyqa.model.example import token_count
+from storyqa.model.selection import select, share
 from storyqa.model.settings import ModelSettings, StreamSettings
 from tests.model.examples import PAPER, STORY, random_example, segment
 

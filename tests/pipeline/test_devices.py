@@ -8,13 +8,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from storyqa.features.faults import UserError
 from storyqa.model.scorer import Tensors
 from storyqa.pipeline.config import RuntimeSettings
-from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.models.construction import new_model
-from storyqa.pipeline.runtime import cards, hardware, progress
+from storyqa.pipeline.runtime import hardware, progress
 from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.stages.table.tokens import TokenizerSpec
 from storyqa.pipeline.store.workdir import WorkFolder
-from storyqa.pipeline.training.step import TrainStep
+from storyqa.pipeline.training.learner import Learner
 from tests.support import invoke
 
 
@@ -73,7 +73,7 @@ def test_a_card_that_torch_cannot_use_is_refused(tmp_path, monkeypatch):
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(hardware, "unusable_card", cards.unusable_card.__wrapped__)
+    monkeypatch.setattr(hardware, "unusable_card", hardware.unusable_card.__wrapped__)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     with pytest.raises(UserError, match=r"Tesla T4 with driver 535.1.*runtime.device=cpu"):
@@ -100,5 +100,5 @@ def test_running_out_of_memory_names_the_setting(built, monkeypatch):
     def full(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(TrainStep, "backward", full)
+    monkeypatch.setattr(Learner, "backward", full)
     assert "Lower runtime.pass_tokens" in built.fails("train")

@@ -15,13 +15,12 @@ import pytest
 import torch
 from PIL import Image
 
-from storyqa.features import boxes, shards
+from storyqa.features import files, pictures, shards
 from storyqa.features.datasets import videos
 from storyqa.features.encoders.image import ImageEncoder
 from storyqa.features.media import video
 from storyqa.features.sample import write_sample
 from storyqa.pipeline.stages import encoders as encoder_files
-from storyqa.pipeline.stages import stamps
 from tests import tiny
 from tests.support import Project, assert_same_shards, plain_pictures, write_video
 
@@ -29,7 +28,7 @@ from tests.support import Project, assert_same_shards, plain_pictures, write_vid
 @pytest.fixture(autouse=True)
 def trusting_fresh_stamps(monkeypatch):
     """Otherwise these young files would all be hashed, and the stamps would go untested."""
-    monkeypatch.setattr(stamps, "_SETTLING_NANOSECONDS", 20_000_000)
+    monkeypatch.setattr(files, "_SETTLING_NANOSECONDS", 20_000_000)
 
 
 def from_scratch(project):
@@ -107,7 +106,7 @@ def test_new_weights_preprocessing_or_format_rebuild(built, tmp_path, monkeypatc
     assert "boxes: 12 shards stale (not built yet)" in built.prints("status")
     assert rebuilt(built.run("features"))["tokens"] == 0
     assert built.run("features", "encoders.resnet_size=48")["crops_encoded"] == 12
-    monkeypatch.setattr(boxes, "PREPROCESSING", "next")
+    monkeypatch.setattr(pictures, "PREPROCESSING", "next")
     assert built.run("features")["crops_encoded"] == 12
     other = tiny.write_text_encoder(tmp_path / "text", vocabulary=400)
     outcome = built.run("features", f"encoders.text={other}")

@@ -8,9 +8,9 @@ import torch
 
 from storyqa.features.shards import Shard
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import MicroBatch
 from storyqa.pipeline.runtime.world import World
-from storyqa.pipeline.training.step import TrainStep
+from storyqa.pipeline.scoring.loader import MicroBatch
+from storyqa.pipeline.training.learner import Learner
 from tests.model.examples import PAPER, STORY, random_example, scores, tiny_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -32,12 +32,12 @@ def test_fused_kernels_take_head_size_50_and_give_the_cpus_scores(story):
 @pytest.mark.parametrize("story", [PAPER, STORY])
 def test_a_step_never_waits_for_the_gpu(story):
     model = tiny_model(story).to(GPU)
-    train_step = TrainStep(model, Settings(), World(GPU))
+    learner = Learner(model, Settings(), World(GPU))
     batches = [MicroBatch(model.collate(EXAMPLES), torch.zeros(8).long(), []).to(GPU)]
-    train_step(batches, 8, 1.0)
+    learner(batches, 8, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = train_step(batches, 8, 1.0)
+        loss = learner(batches, 8, 1.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -7,7 +7,7 @@ import pytest
 
 from storyqa.pipeline.api import load_split
 from storyqa.pipeline.ask import Answerer
-from storyqa.pipeline.training.log import read_log
+from storyqa.pipeline.store.log import read_log
 from tests import tiny
 from tests.support import Project, invoke, plain_pictures, write_video
 

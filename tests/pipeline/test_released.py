@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from storyqa.pipeline.api import load_run, load_split
-from storyqa.pipeline.data.splits import Split
-from storyqa.pipeline.evaluation.scoring import score_questions
 from storyqa.pipeline.models.construction import load_model
 from storyqa.pipeline.runtime.world import World
+from storyqa.pipeline.scoring.predict import score_questions
 from storyqa.pipeline.stages.index import Index
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.sets import feature_sets
 from storyqa.pipeline.store.workdir import WorkFolder

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from storyqa.pipeline.evaluation.evaluate import Evaluation
+from storyqa.pipeline.evaluation.evaluation import Evaluation
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run
 from tests.support import invoke, zero_out

@@ -6,9 +6,9 @@ import pytest
 
 from storyqa.features.datasets import dramaqa
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.evaluation.metrics import tally
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.runtime import tables
+from storyqa.pipeline.scoring.metrics import tally
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
 from storyqa.pipeline.study.intervals import Resampler

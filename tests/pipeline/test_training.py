@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from storyqa.pipeline.config import TrainSettings
 from storyqa.pipeline.store.checkpoint import Checkpoint
+from storyqa.pipeline.store.log import read_log
 from storyqa.pipeline.store.runs import Run
-from storyqa.pipeline.training.log import read_log
 from storyqa.pipeline.training.schedule import Schedule
 from storyqa.pipeline.training.trainer import Trainer
 from tests import tiny
@@ -240,7 +240,7 @@ def test_curves_reach_tensorboard(trained):
 def test_training_ends_when_a_loader_worker_fails(built, tmp_path, harm, message):
     (program := tmp_path / "failing.py").write_text(
         "import os, torch\n"
-        "from storyqa.pipeline.data.splits import Split\n"
+        "from storyqa.pipeline.stages.splits import Split\n"
         "from storyqa.pipeline.cli import main\n"
         "read = Split.__getitem__\n"
         f"Split.__getitem__ = lambda self, n: {harm} if n == 9 else read(self, n)\n"

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import WEIGHTS, fetch
-from storyqa.model.example import Example
-from storyqa.model.selection import select, token_count
+from storyqa.model.example import Example, token_count
+from storyqa.model.selection import select
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.models.builder import Builder
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import ModelConfig
 
 if TYPE_CHECKING:  # `runs` and `compare` often do without torch

@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from storyqa.features.encoders.families import sentence_prefix
 from storyqa.features.encoders.hub import TEXT_MODEL, Part, find_offline
 from storyqa.features.faults import UserError
-from storyqa.features.files import fingerprint, user_cache
+from storyqa.features.files import Stamps, fingerprint, user_cache
 from storyqa.model.example import Example
-from storyqa.model.ready.retrieval import FRAMES, LINES
+from storyqa.model.ready.search import FRAMES, LINES
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Split
 from storyqa.pipeline.models.builder import Builder
 from storyqa.pipeline.stages.encoders import Encoders, EncoderSpec
-from storyqa.pipeline.stages.stamps import Stamps
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import ModelConfig
 
 if TYPE_CHECKING:

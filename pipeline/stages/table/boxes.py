@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from storyqa.features import boxes
+from storyqa.features import pictures
 from storyqa.features.encoders import families
 from storyqa.features.encoders.hub import WEIGHTS
 from storyqa.features.records import Question, Shot
@@ -14,7 +14,7 @@ from storyqa.features.settings import EncoderSettings
 from storyqa.features.shards import Record, Shard
 from storyqa.model.example import Example
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.clips import with_video
+from storyqa.pipeline.stages.clips import with_video
 from storyqa.pipeline.stages.encoders import EncoderSpec
 from storyqa.pipeline.stages.index import Summary
 from storyqa.pipeline.stages.per_shot import ShotStage
@@ -38,7 +38,7 @@ class ImageEncoderSpec(EncoderSpec):
         return size if families.takes_resnet_size(location) else None
 
     def inputs(self, digest: str) -> Inputs:
-        return {self.title: digest, "image preprocessing": boxes.PREPROCESSING}
+        return {self.title: digest, "image preprocessing": pictures.PREPROCESSING}
 
     def load(self, location: Path, size: int, device: Any, dtype: Any) -> Any:
         from storyqa.features.encoders.image import ImageEncoder
@@ -55,12 +55,14 @@ class Boxes(ShotStage):
         return settings.streams.video and not settings.encoders.imported
 
     def record(self, shot: Shot, pixels: str, results: list[Any]) -> Record:
-        return boxes.box_record(shot, pixels, np.concatenate(results))
+        return pictures.picture_record(shot, pixels, np.concatenate(results))
 
     def reused(self, shot: Shot, old: Shard) -> Record:
         """Names and paths may have changed around the same pixels."""
-        notes = old.notes(shot.id, boxes.BoxNotes)
-        return boxes.box_record(shot, notes.pixels, boxes.stored_vectors(notes, old.rows(shot.id)))
+        notes = old.notes(shot.id, pictures.PictureNotes)
+        return pictures.picture_record(
+            shot, notes.pixels, pictures.stored_vectors(notes, old.rows(shot.id))
+        )
 
     def keys(self, shard: Shard, questions: Sequence[str], shots: Sequence[str]) -> list[str]:
         return [shot for shot in shots if shot in shard]

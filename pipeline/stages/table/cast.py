@@ -8,16 +8,16 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from storyqa.features.boxes import BoxNotes, BoxRow, stored_vectors
 from storyqa.features.faults import Fault, raise_together
 from storyqa.features.files import fingerprint
 from storyqa.features.media.footage import WHOLE_FRAME
-from storyqa.features.naming import name_people
+from storyqa.features.people import name_people
+from storyqa.features.pictures import Picture, PictureNotes, stored_vectors
 from storyqa.features.records import Box, Frame, Question, Rect, Shot
 from storyqa.features.shards import Record, Shard, write_shard
 from storyqa.model.example import Example
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.clips import with_names
+from storyqa.pipeline.stages.clips import with_names
 from storyqa.pipeline.stages.index import Summary
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.source import Inputs
@@ -78,7 +78,7 @@ class Cast(Stage):
 
 
 def _names(shard: Shard, shots: Sequence[str]) -> dict[tuple[float, Rect | None], str]:
-    rows = (row for shot in shots if shot in shard for row in shard.notes(shot, list[BoxRow]))
+    rows = (row for shot in shots if shot in shard for row in shard.notes(shot, list[Picture]))
     return {(row.time, row.rect): row.name for row in rows}
 
 
@@ -90,7 +90,7 @@ def _named(
     shots: Sequence[str], shard: Shard, cast: Mapping[str, NDArray[np.float32]], plan: Plan
 ) -> dict[str, Record]:
     """Of one video. If a table names anyone in it, the table has the last word on all."""
-    notes = {shot: shard.notes(shot, BoxNotes) for shot in shots}
+    notes = {shot: shard.notes(shot, PictureNotes) for shot in shots}
     rows = [row for own in notes.values() for row in own.rows]
     if any(row.name for row in rows):
         return {}
@@ -98,7 +98,7 @@ def _named(
     names = iter(name_people(rows, vectors, cast, plan.settings.encoders.cast_likeness))
     return {
         shot: Record(
-            [BoxRow(r.time, name, r.source, r.rect) for r in own.rows if (name := next(names))]
+            [Picture(r.time, name, r.source, r.rect) for r in own.rows if (name := next(names))]
         )
         for shot, own in notes.items()
     }

@@ -11,7 +11,7 @@ from storyqa.features.records import Frame, Question, Shot
 from storyqa.features.shards import Shard
 from storyqa.model.example import Example
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.clips import with_regions
+from storyqa.pipeline.stages.clips import with_regions
 from storyqa.pipeline.stages.index import Coverage, Summary
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.source import Inputs

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from storyqa.features.boxes import box_record
 from storyqa.features.faults import Fault, FaultError, UserError, raise_together
 from storyqa.features.files import fingerprint
 from storyqa.features.media.footage import WHOLE_FRAME, walk
 from storyqa.features.media.frames import is_video
 from storyqa.features.media.vectors import is_vector_file, read_vectors, times_path
+from storyqa.features.pictures import picture_record
 from storyqa.features.records import Frame, Question, Shot, tidy
 from storyqa.features.shards import Record, Shard, write_shard
 from storyqa.features.tokens import question_key
 from storyqa.model.example import Example
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.clips import with_video
+from storyqa.pipeline.stages.clips import with_video
 from storyqa.pipeline.stages.index import Coverage, Summary
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.source import Inputs
@@ -89,7 +89,7 @@ def _record(plan: Plan, clip: str, widths: dict[int, str]) -> Record:
         raise FaultError(paths[0].name, "", problem, "Make them all with one encoder")
     widths.setdefault(vectors.shape[1], clip)
     frames = tuple(Frame(clip, time, WHOLE_FRAME) for time in times.tolist())
-    return box_record(Shot(clip, clip, frames), _digest(plan, paths[0]), vectors)
+    return picture_record(Shot(clip, clip, frames), _digest(plan, paths[0]), vectors)
 
 
 @lru_cache(maxsize=1)

@@ -6,7 +6,7 @@ from typing import Any
 from storyqa.features.encoders.families import read_config, sentence_reading
 from storyqa.features.encoders.hub import TEXT_MODEL
 from storyqa.features.tokens import shot_key
-from storyqa.model.ready import wording
+from storyqa.model.ready import search
 from storyqa.pipeline.stages.encoders import EncoderSpec
 from storyqa.pipeline.stages.per_text import Notes, TextStage
 from storyqa.pipeline.stages.plan import Plan
@@ -33,14 +33,14 @@ class Sentences(TextStage):
     encoder = SentenceEncoderSpec()
 
     def question_texts(self, question: str) -> list[str]:
-        return wording.question_for_lines(question)
+        return search.question_for_lines(question)
 
     def option_texts(self, question: str, option: str) -> list[str]:
-        return wording.option_for_lines(question, option)
+        return search.option_for_lines(question, option)
 
     def line_notes(self, plan: Plan, group: str) -> dict[str, Notes]:
         return {
-            shot_key(shot.id): [(line, wording.sentences(line)) for line in shot.pieces()]
+            shot_key(shot.id): [(line, search.sentences(line)) for line in shot.pieces()]
             for shot in plan.text(group)
         }
 

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import SPEECH_MODEL
 from storyqa.features.files import fingerprint
-from storyqa.features.media.footage import shot_place
+from storyqa.features.media.footage import parts_around, shot_place
 from storyqa.features.records import Line, Shot
 from storyqa.features.shards import Record, Shard
 from storyqa.features.tokens import ShotText
-from storyqa.features.transcripts import parts_around
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.stages.encoders import EncoderSpec
 from storyqa.pipeline.stages.index import Coverage, Summary

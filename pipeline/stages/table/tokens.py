@@ -22,7 +22,7 @@ class TokenizerSpec(EncoderSpec):
         return {self.title: digest, "text preprocessing": tokens.PREPROCESSING}
 
     def load(self, location: Path, *_: Any, **__: Any) -> Any:
-        from storyqa.features.encoders.tokenizer import Tokenizer
+        from storyqa.features.encoders.pretrained import Tokenizer
 
         return Tokenizer(location)
 

@@ -1,4 +1,4 @@
-"""`storyqa runs`: what each run is, how far it got, and what it scores today."""
+"""`storyqa runs` and `storyqa sets`: what a work folder holds, and what it scores today."""
 
 from contextlib import suppress
 
@@ -6,12 +6,56 @@ from msgspec import Struct
 
 from storyqa.features.faults import UserError
 from storyqa.features.files import file_size
-from storyqa.pipeline.evaluation.evaluator import Evaluator
+from storyqa.pipeline.evaluation.finder import RunFinder
 from storyqa.pipeline.layers import model_name
-from storyqa.pipeline.models.registry import code_version
+from storyqa.pipeline.models.builder import code_version
 from storyqa.pipeline.runtime import tables
+from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run
+from storyqa.pipeline.store.sets import feature_sets
+from storyqa.pipeline.store.workdir import WorkFolder
+
+
+class ListedSet(Struct):
+    name: str
+    made_with: str
+    recorded: bool
+    runs: list[str]
+    bytes: int
+
+
+def list_sets(work: WorkFolder) -> list[ListedSet]:
+    readers, described = {}, work.manifest().sets
+    for name in work.run_names():
+        with suppress(UserError):
+            readers[name] = _sets_of(work, Run(work.run(name)))
+    return [
+        ListedSet(
+            one.name,
+            described.get(one.name, ""),
+            one.is_home,
+            [run for run, sets in readers.items() if one.name in sets],
+            file_size(one.files()),
+        )
+        for one in feature_sets(work)
+    ]
+
+
+def _sets_of(work: WorkFolder, run: Run) -> list[str]:
+    if (record := run.record()).sets:
+        return record.sets
+    plan = Plan(work, record.settings, pinned=run.pinned_encoders(record.settings))
+    return [plan.feature_set(stage).name for stage in plan.stages]
+
+
+def sets_table(sets: list[ListedSet]) -> str:
+    rows = [
+        [s.name + " *" * s.recorded, s.made_with, str(len(s.runs)), tables.megabytes(s.bytes)]
+        for s in sets
+    ]
+    note = "* Recorded by `features`. `storyqa sets --remove NAME` removes a set."
+    return tables.terminal([["Feature set", "Made with", "Runs", "Size"], *rows], [note])
 
 
 class Listed(Struct):
@@ -23,13 +67,13 @@ class Listed(Struct):
     bytes: int
 
 
-def list_run(evaluator: Evaluator, name: str) -> Listed:
+def list_run(finder: RunFinder, name: str) -> Listed:
     """Scores and encodes nothing."""
-    run = Run(evaluator.work.run(name))
+    run = Run(finder.work.run(name))
     listed = Listed(name, "", "damaged", None, 0, file_size(run.files()))
     with suppress(UserError):
         listed.model, listed.state = model_name(run.record().settings), _state(run)
-        evaluation = evaluator.as_last_scored(name, "val", builds=False)
+        evaluation = finder.as_last_scored(name, "val", builds=False)
         validated = run.record().inputs["the validation data"], run.record().code
         if results := evaluation.stored():
             listed.difficulty_average = results.metrics.difficulty_average

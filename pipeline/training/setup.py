@@ -10,20 +10,20 @@ from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.model.scorer import Scorer
 from storyqa.pipeline.config import differences
-from storyqa.pipeline.data.splits import Split
+from storyqa.pipeline.models.builder import builder_for, code_version
 from storyqa.pipeline.models.construction import load_model, new_model
-from storyqa.pipeline.models.registry import builder_for, code_version
 from storyqa.pipeline.runtime.progress import counted, say
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.status import require_fresh
+from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.stages.table.tokens import TokenizerSpec
+from storyqa.pipeline.stages.update import require_fresh
 from storyqa.pipeline.store.checkpoint import Checkpoint, ModelConfig, TrainState, save_checkpoint
 from storyqa.pipeline.store.runs import Run, RunRecord, checkpoint_path
 from storyqa.pipeline.training.trainer import Trainer
 
 
-class Training:
+class RunSetup:
     """Making one checks the shards, the splits and any earlier run of that name."""
 
     def __init__(self, plan: Plan, run: Run, restart: bool = False) -> None:

@@ -10,12 +10,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from storyqa.model.scorer import Scorer
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import MicroBatch, memory_remedy
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.world import World
+from storyqa.pipeline.scoring.loader import MicroBatch, memory_remedy
 
 
-class TrainStep:
+class Learner:
     def __init__(self, model: Scorer, settings: Settings, world: World) -> None:
         self._settings, self._world = settings.train, world
         self._dtype = hardware.precision(settings.runtime, world.device, lowered=True)

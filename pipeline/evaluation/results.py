@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from storyqa.features import datasets
 from storyqa.features.files import file_digest, fingerprint, write_file, write_json
-from storyqa.pipeline.evaluation.metrics import Prediction, Scores, Tally, grouped_by, score
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.runtime.progress import say
+from storyqa.pipeline.scoring.metrics import Prediction, Scores, Tally, grouped_by, score
 
 
 class Metrics(msgspec.Struct):

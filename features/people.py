@@ -1,21 +1,56 @@
-"""Gives people the names of the cast pictures that they look like."""
+"""Follows people from frame to frame, and names those who look like a picture of the cast."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.features.boxes import BoxRow
-from storyqa.features.tracks import FURTHEST_STEP, LONGEST_GAP, step
+from storyqa.features.pictures import Picture
+from storyqa.features.records import Rect
+
+LONGEST_GAP = 2.5  # seconds for which the detector may miss someone
+FURTHEST_STEP = 0.75  # how far a box's corners may move, as a share of its diagonal
 
 Floats = NDArray[np.float32]
 
 _CHANGE_BY_MOVING = 0.25  # how much less alike two boxes may be, for a step of their whole size
 
 
+def track_names(rows: Sequence[Picture]) -> list[str]:
+    """Each row's own name, or else "#1", "#2" ... for its track. The rows are in time order."""
+    names = [row.name for row in rows]
+    unnamed = [(i, row.time, row.rect) for i, row in enumerate(rows) if row.rect and not row.name]
+    last_seen: dict[str, tuple[float, Rect]] = {}
+    tracks = 0
+    for now, frame in groupby(unnamed, key=lambda box: box[1]):
+        rects = {index: rect for index, _, rect in frame}
+        last_seen = {name: seen for name, seen in last_seen.items() if now - seen[0] <= LONGEST_GAP}
+        free = set(last_seen)
+        for moved, index, name in sorted(
+            (step(before, rect), index, name)
+            for index, rect in rects.items()
+            for name, (_, before) in last_seen.items()
+        ):
+            if moved <= FURTHEST_STEP and name in free and not names[index]:
+                names[index] = name
+                free.remove(name)
+        for index, rect in rects.items():
+            if not names[index]:
+                tracks += 1
+                names[index] = f"#{tracks}"
+            last_seen[names[index]] = now, rect
+    return names
+
+
+def step(before: Rect, after: Rect) -> float:
+    moved = (math.dist(before[:2], after[:2]) + math.dist(before[2:], after[2:])) / 2
+    return moved / max(math.dist(before[:2], before[2:]), math.dist(after[:2], after[2:]), 1)
+
+
 def name_people(
-    rows: Sequence[BoxRow], vectors: Floats, cast: Mapping[str, Floats], likeness: float
+    rows: Sequence[Picture], vectors: Floats, cast: Mapping[str, Floats], likeness: float
 ) -> list[str]:
     """A name for each of one video's rows, or nothing. The rows are in time order.
 
@@ -36,7 +71,7 @@ def name_people(
     return result
 
 
-def _appearances(rows: Sequence[BoxRow], vectors: Floats, likeness: float) -> NDArray[np.int64]:
+def _appearances(rows: Sequence[Picture], vectors: Floats, likeness: float) -> NDArray[np.int64]:
     """Numbers the stretches over which one person stays in view.
 
     Someone who enters or turns looks different for a moment. But a box that has hardly moved must
@@ -54,7 +89,7 @@ def _appearances(rows: Sequence[BoxRow], vectors: Floats, likeness: float) -> ND
     return numbers
 
 
-def _leeway(first: BoxRow, second: BoxRow) -> float:
+def _leeway(first: Picture, second: Picture) -> float:
     """How much less alike two boxes of one person may be. It grows as the box moves."""
     moved = step(first.rect, second.rect) if first.rect and second.rect else 0.0
     is_near = second.time - first.time <= LONGEST_GAP and moved <= FURTHEST_STEP

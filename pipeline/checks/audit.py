@@ -8,19 +8,19 @@ import joblib
 import numpy as np
 from msgspec import Struct
 
-from storyqa.features.boxes import visible_part
 from storyqa.features.datasets import read_dataset
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.media.frames import read_frames
+from storyqa.features.pictures import visible_part
 from storyqa.features.records import SPLITS, Dataset, Frame, label_order
 from storyqa.features.tokens import ShotText, length_fault
-from storyqa.model.example import STREAMS, Example, Segment
-from storyqa.model.selection import distinct, token_count
-from storyqa.pipeline.data.clips import clip_text
-from storyqa.pipeline.evaluation.metrics import level_title
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.model.example import STREAMS, Example, Segment, token_count
+from storyqa.model.selection import distinct
+from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.runtime.progress import progress_bar
+from storyqa.pipeline.scoring.metrics import level_title
+from storyqa.pipeline.stages.clips import clip_text
 from storyqa.pipeline.stages.index import Index, build_index
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.table.tokens import TokenizerSpec

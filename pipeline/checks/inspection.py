@@ -9,10 +9,9 @@ from msgspec import Struct
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.files import replacing
 from storyqa.features.media.frames import read_frames
-from storyqa.features.meta import meta_lines, without_repeats
 from storyqa.features.records import Dataset, Frame, Label, Line, Question, Rect
-from storyqa.pipeline.runtime.progress import counted, progress_bar
-from storyqa.pipeline.runtime.tables import clock
+from storyqa.features.tokens import meta_lines, without_repeats
+from storyqa.pipeline.runtime.progress import clock, counted, progress_bar
 
 
 class ShownLine(Struct):

@@ -1,4 +1,4 @@
-"""Person boxes to vectors: which crops a shot needs, and how their rows are stored."""
+"""Pictures to vectors: the boxes or whole frames of a shot, and how their rows are stored."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ PREPROCESSING = "1"  # change it whenever the same frame and rect would give ano
 _LARGEST_STORED = 2.0**15  # float16 ends at 65,504
 
 
-class BoxRow(Struct, frozen=True, array_like=True, gc=False):
+class Picture(Struct, frozen=True, array_like=True, gc=False):
     """Where a row came from, so that it can be traced to a picture."""
 
     time: float
@@ -28,13 +28,13 @@ class BoxRow(Struct, frozen=True, array_like=True, gc=False):
     rect: Rect | None
 
 
-class BoxNotes(Struct, frozen=True):
-    pixels: str  # see `pixel_fingerprint`
+class PictureNotes(Struct, frozen=True):
+    pixels: str  # see `content_key`
     scale: float  # a row times this is the vector; 1 unless the vectors would overflow float16
-    rows: list[BoxRow]
+    rows: list[Picture]
 
 
-def pixel_fingerprint(shot: Shot, digests: Mapping[str, str], encoder: str) -> str:
+def content_key(shot: Shot, digests: Mapping[str, str], encoder: str) -> str:
     """Covers all that a shot's vectors depend on, and so not names, labels or file paths."""
     crops = [
         (digests[frame.source], not is_image(frame.source) and frame.time, box.rect)
@@ -44,7 +44,7 @@ def pixel_fingerprint(shot: Shot, digests: Mapping[str, str], encoder: str) -> s
     return fingerprint(encoder, crops)
 
 
-def box_record(shot: Shot, pixels: str, vectors: NDArray[np.float32]) -> Record:
+def picture_record(shot: Shot, pixels: str, vectors: NDArray[np.float32]) -> Record:
     largest = float(np.abs(vectors).max(initial=1))
     if not math.isfinite(largest):
         raise UserError(
@@ -53,18 +53,18 @@ def box_record(shot: Shot, pixels: str, vectors: NDArray[np.float32]) -> Record:
         )
     scale = 2.0 ** max(0, math.ceil(math.log2(largest / _LARGEST_STORED)))
     rows = [
-        BoxRow(frame.time, box.name, frame.source, box.rect)
+        Picture(frame.time, box.name, frame.source, box.rect)
         for frame in shot.frames
         for box in frame.boxes
     ]
-    return Record(BoxNotes(pixels, scale, rows), (vectors / scale).astype(np.float16))
+    return Record(PictureNotes(pixels, scale, rows), (vectors / scale).astype(np.float16))
 
 
-def stored_vectors(notes: BoxNotes, rows: NDArray[np.float16]) -> NDArray[np.float32]:
+def stored_vectors(notes: PictureNotes, rows: NDArray[np.float16]) -> NDArray[np.float32]:
     return np.multiply(rows, notes.scale, dtype=np.float32)
 
 
-def whole_vectors(notes: BoxNotes, rows: NDArray[np.float16]) -> NDArray[np.float32]:
+def whole_vectors(notes: PictureNotes, rows: NDArray[np.float16]) -> NDArray[np.float32]:
     """[rows, D], without those of any regions."""
     return stored_vectors(notes, rows[:, 0] if rows.ndim == 3 else rows)
 

@@ -5,41 +5,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.settings import DataSettings
-from storyqa.pipeline.config import INPUT_MAKERS, Settings, SubsetSettings, changed, differences
-from storyqa.pipeline.evaluation.evaluate import Evaluation
-from storyqa.pipeline.layers import layered
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.pipeline.config import Settings, SubsetSettings, changed
+from storyqa.pipeline.evaluation.evaluation import Evaluation
+from storyqa.pipeline.evaluation.results import read_results
+from storyqa.pipeline.layers import MAY_CHANGE, layered, scoring_settings
+from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.source import DataSource
-from storyqa.pipeline.stages.status import require_fresh
-from storyqa.pipeline.stages.update import update_for_run
+from storyqa.pipeline.stages.update import require_fresh, update_for_run
 from storyqa.pipeline.store.checkpoint import Checkpoint
-from storyqa.pipeline.store.results import read_results
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.sets import unusual
 from storyqa.pipeline.store.workdir import WorkFolder
 
-# These choose the questions and their input. All others are the checkpoint's.
-_MAY_CHANGE = ("data.", "subset.", "encoders.imported", *INPUT_MAKERS)
 
-
-def scoring_settings(
-    trained: Settings, run: Run, configs: Sequence[str], sets: Sequence[str]
-) -> Settings:
-    """Refuses what contradicts the checkpoint, and ignores what only training reads."""
-    asked = replace(layered(trained, configs, sets), train=trained.train)
-    if changes := differences(trained, asked, ignoring=_MAY_CHANGE):
-        raise UserError(
-            "\n  ".join([f"{run.path} is scored with the settings that trained it:", *changes])
-            + "\nLeave those out of CONFIG and SET, or train a new RUN with them."
-        )
-    return asked
-
-
-class Evaluator:
+class RunFinder:
     """Runs that read the same feature sets share one check of them."""
 
     def __init__(
@@ -68,7 +50,7 @@ class Evaluator:
         if not is_other_data:
             recorded_reading = unusual(self.work.manifest().settings.data)
             trained = trained.updated({f"data.{k}": v for k, v in recorded_reading.items()})
-        settings = scoring_settings(trained, run, self._configs, self._sets)
+        settings = scoring_settings(trained, run.path, self._configs, self._sets)
         work = WorkFolder(self.work.others / _label(data)) if data and is_other_data else self.work
         plan = Plan(work, settings, DataSource(work, data), checkpoint.config.encoders)
         if data:
@@ -83,9 +65,9 @@ class Evaluator:
         checkpoint = run.best_checkpoint()
         trained, stored = run.settings(checkpoint), read_results(run.path / split, quietly=True)
         overrides = stored.metrics.overrides if stored else {}
-        base = trained.updated({k: v for k, v in overrides.items() if k.startswith(_MAY_CHANGE)})
+        base = trained.updated({k: v for k, v in overrides.items() if k.startswith(MAY_CHANGE)})
         asked = layered(base, self._configs, self._sets)
-        own = {k: v for k, v in changed(base, asked).items() if k.startswith(_MAY_CHANGE)}
+        own = {k: v for k, v in changed(base, asked).items() if k.startswith(MAY_CHANGE)}
         settings = replace(base.updated(own), runtime=asked.runtime)
         return self.of_run(run, split, checkpoint, settings, builds)
 
@@ -108,19 +90,19 @@ class Evaluator:
     def _settings(self, run: Run) -> tuple[Checkpoint, Settings]:
         checkpoint = run.best_checkpoint()
         return checkpoint, scoring_settings(
-            run.settings(checkpoint), run, self._configs, self._sets
+            run.settings(checkpoint), run.path, self._configs, self._sets
         )
 
     def _save_untrained(self, run: Run, data: Path | None) -> None:
         settings = layered(self.work.manifest().settings, self._configs, self._sets)
         if builder_for(settings).answers_untrained:
-            from storyqa.pipeline.training.train import Training
+            from storyqa.pipeline.training.setup import RunSetup
 
             plan = Plan(self.work, settings, DataSource(self.work, data))
             plan.switch_off_absent_streams()
             if data:
                 update_for_run(plan)
-            Training(plan, run).save_untrained()
+            RunSetup(plan, run).save_untrained()
 
 
 def _for_any_dataset(trained: Settings) -> Settings:

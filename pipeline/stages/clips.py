@@ -8,12 +8,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.features.boxes import BoxNotes, BoxRow, stored_vectors, whole_vectors
-from storyqa.features.meta import without_repeats
+from storyqa.features.people import track_names
+from storyqa.features.pictures import Picture, PictureNotes, stored_vectors, whole_vectors
 from storyqa.features.records import Line, Question, Rect
 from storyqa.features.shards import Shard
-from storyqa.features.tokens import ShotText, spoken
-from storyqa.features.tracks import track_names
+from storyqa.features.tokens import ShotText, spoken, without_repeats
 from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.settings import StreamSettings
 
@@ -26,7 +25,7 @@ def with_video(example: Example, question: Question, shard: Shard, keys: Sequenc
     rows = [box.origin for box in example.boxes]
     vectors = [example.vectors] if rows else []
     for key in keys:
-        notes = shard.notes(key, BoxNotes)
+        notes = shard.notes(key, PictureNotes)
         rows += notes.rows
         vectors.append(whole_vectors(notes, shard.rows(key)))
     kept = [index for index, row in enumerate(rows) if question.covers(row.time)]
@@ -40,9 +39,9 @@ def with_video(example: Example, question: Question, shard: Shard, keys: Sequenc
 
 def with_regions(example: Example, shard: Shard, keys: Sequence[str]) -> Example:
     """Gives each whole frame the vectors of its regions, if these records hold any."""
-    found: dict[BoxRow, dict[str, NDArray[np.float32]]] = {}
+    found: dict[Picture, dict[str, NDArray[np.float32]]] = {}
     for key in keys:
-        notes = shard.notes(key, BoxNotes)
+        notes = shard.notes(key, PictureNotes)
         if (regions := _regions_in_use.get((shard.path, notes.pixels))) is None:
             if (rows := shard.rows(key)).ndim < 3:
                 return example
@@ -55,14 +54,14 @@ def with_regions(example: Example, shard: Shard, keys: Sequence[str]) -> Example
 def with_names(example: Example, names: Mapping[tuple[float, Rect | None], str]) -> Example:
     """Gives names to the boxes at these times and places."""
     rows = [
-        BoxRow(row.time, names.get((row.time, row.rect), row.name), row.source, row.rect)
+        Picture(row.time, names.get((row.time, row.rect), row.name), row.source, row.rect)
         for row in (box.origin for box in example.boxes)
     ]
     named = zip(_segments(rows), example.boxes, strict=True)
     return replace(example, boxes=[new._replace(vectors=old.vectors) for new, old in named])
 
 
-def _segments(rows: Sequence[BoxRow]) -> list[Segment]:
+def _segments(rows: Sequence[Picture]) -> list[Segment]:
     return [
         Segment(start=row.time, end=row.time, character=name, origin=row)
         for row, name in zip(rows, track_names(rows), strict=True)

@@ -13,20 +13,19 @@ from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.model.example import STREAMS
 from storyqa.pipeline.config import Settings, changed, differences
-from storyqa.pipeline.data.splits import Items, Split
 from storyqa.pipeline.evaluation.controls import altered_splits, reference_scores
-from storyqa.pipeline.evaluation.metrics import Prediction, Scores, score
-from storyqa.pipeline.models.own import SOURCE, OwnBuilder
-from storyqa.pipeline.models.registry import code_version, is_own
+from storyqa.pipeline.evaluation.results import Metrics, Results, read_results, write_results
+from storyqa.pipeline.models.builder import SOURCE, OwnBuilder, code_version, is_own
+from storyqa.pipeline.scoring.metrics import Prediction, Scores, score
 from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.splits import Items, Split
 from storyqa.pipeline.store.checkpoint import Checkpoint
-from storyqa.pipeline.store.results import Metrics, Results, read_results, write_results
 from storyqa.pipeline.store.runs import Run
 
 if TYPE_CHECKING:  # stored results are checked without waiting for torch
     from storyqa.model.scorer import Scorer
-    from storyqa.pipeline.evaluation.scoring import Scored
     from storyqa.pipeline.runtime.world import World
+    from storyqa.pipeline.scoring.predict import Scored
 
 
 class Evaluation:
@@ -107,7 +106,7 @@ class Evaluation:
         return load_model(self.checkpoint, self.settings)
 
     def _score(self, items: Items, world: "World", label: str, explain: bool = False) -> "Scored":
-        from storyqa.pipeline.evaluation.scoring import score_questions
+        from storyqa.pipeline.scoring.predict import score_questions
 
         return score_questions(self.model, items, self.settings, world, label, explain)
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from storyqa.features.boxes import BoxNotes, whole_vectors
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
+from storyqa.features.pictures import PictureNotes, whole_vectors
 from storyqa.features.records import Label, Question, label_order
 from storyqa.features.shards import Header, Shard
 from storyqa.features.tokens import (
@@ -24,7 +24,7 @@ from storyqa.features.tokens import (
 )
 from storyqa.model.example import Example, Segment
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.clips import clip_text
+from storyqa.pipeline.stages.clips import clip_text
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.stage import Stage
 from storyqa.pipeline.stages.table import all_stages
@@ -130,7 +130,7 @@ class Split:
             for stage in self._stages_of[shard]:
                 opened = self._shard(stage.name, shard)
                 for key in stage.keys(opened, questions, shots) if stage.gives == "video" else ():
-                    yield whole_vectors(opened.notes(key, BoxNotes), opened.rows(key))
+                    yield whole_vectors(opened.notes(key, PictureNotes), opened.rows(key))
 
     def _text(self, tokens: Shard, question: Question) -> tuple[list[Segment], list[Segment]]:
         texts = []

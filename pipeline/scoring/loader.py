@@ -18,10 +18,10 @@ from storyqa.model import UnsuitableError
 from storyqa.model.example import Example
 from storyqa.model.scorer import Tensors
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.splits import Item, Items
-from storyqa.pipeline.models.registry import builder_for
+from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.world import World
+from storyqa.pipeline.stages.splits import Item, Items
 
 Collate = Callable[[Sequence[Example]], Tensors]
 

@@ -13,12 +13,12 @@ from storyqa.features.records import Question
 from storyqa.model.example import Evidence
 from storyqa.model.scorer import Scorer
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.data.loader import load_batches, memory_remedy
-from storyqa.pipeline.data.splits import Items
-from storyqa.pipeline.evaluation.metrics import Prediction
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.runtime.world import World
+from storyqa.pipeline.scoring.loader import load_batches, memory_remedy
+from storyqa.pipeline.scoring.metrics import Prediction
+from storyqa.pipeline.stages.splits import Items
 
 _GROUP = 64  # questions; the loader splits a group into micro-batches by their tokens
 _WEIGHTS_KEPT = 3  # for each stream

@@ -1,0 +1,1 @@
+"""From questions to batches, predictions and accuracies."""
