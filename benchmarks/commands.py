@@ -19,7 +19,8 @@ _ROOT = Path(__file__).parents[1]
 _IMPORTED = (
     "import sys; from storyqa.pipeline.store.workdir import WorkFolder;"
     "from storyqa.pipeline.stages.update import update_features;"
-    "work = WorkFolder(sys.argv[1]); update_features(work, work.manifest().settings)"
+    "from storyqa.pipeline.stages.plan import Plan;"
+    "work = WorkFolder(sys.argv[1]); update_features(Plan(work, work.manifest().settings))"
 )
 
 

@@ -13,10 +13,9 @@ from storyqa.features.media.video import probe, sample_video
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.runtime import tables
+from storyqa.pipeline.stages.index import DataSource
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.source import DataSource
 from storyqa.pipeline.stages.update import update_features
-from storyqa.pipeline.stages.workers import load_encoder
 from storyqa.pipeline.store.workdir import WorkFolder
 
 
@@ -44,10 +43,10 @@ def footage(folder: Path, settings: Settings, seed: int, video: Path | None) -> 
             if stage.name == "boxes" and not video:
                 own = own.updated({"data.boxes": "frame"})
             if stage.encoder:  # loading is no part of a minute's cost
-                load_encoder(stage.encoder, plan)
+                plan.load(stage.encoder)
                 plan.source.stamps.save()
             started = time.perf_counter()
-            update_features(work, own, data, [stage.name])
+            update_features(Plan(work, own, DataSource(work, data)), [stage.name])
             note(f"{preset}: {stage.name}", started)
     started = time.perf_counter()
     for _ in sample_video(data, name, np.arange(0, seconds, 1 / rate).tolist()):

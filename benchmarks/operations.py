@@ -51,7 +51,7 @@ def operations(folder: Path, settings: Settings, seed: int) -> str:
     for preset in ("paper", "story"):
         own = layered(settings, ["story"] * (preset == "story"))
         split = Split.of(Plan(work, own), "train")
-        model = new_model(own, {}, Path(own.encoders.text), split)[0].train()
+        model = new_model(Plan(work, own), split)[0].train()
         batch = model.collate([split[n].example for n in range(own.train.batch_size)])
         with (
             mock.patch.object(sequences, "is_padded", lambda _: True),

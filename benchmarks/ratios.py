@@ -15,6 +15,7 @@ from storyqa.model.packing.kernels import use_fast_kernels
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import layered
 from storyqa.pipeline.runtime import hardware, tables
+from storyqa.pipeline.stages.index import DataSource
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.stages.update import update_features
@@ -78,14 +79,14 @@ def question_shards(folder: Path, settings: Settings, seed: int) -> tuple[WorkFo
         workload.write_resnet(image, (1, 1, 1, 1))
     encoders = [f"encoders.text={text}", f"encoders.image={image}", "encoders.resnet_size=16"]
     settings = layered(settings, [], encoders)
-    update_features(work, settings, data)
+    update_features(Plan(work, settings, DataSource(work, data)))
     return work, settings
 
 
 def _batches(split: Split, count: int, size: int, seed: int, shuffled: bool) -> list[list[int]]:
     """Exactly 30% on scenes. In file order, as evaluation has them, those stand together."""
     chance, total = random.Random(seed), count * size
-    on_scenes = {n for n in range(len(split)) if split.question(n).clip.endswith("_0000")}
+    on_scenes = {n for n, one in enumerate(split.questions()) if one.clip.endswith("_0000")}
     on_shots = set(range(len(split))) - on_scenes
     chosen = chance.choices(sorted(on_scenes), k=round(_SCENE_SHARE * total))
     chosen += chance.choices(sorted(on_shots), k=total - len(chosen))

@@ -1,7 +1,9 @@
 """What each side of a contest does in its turn. storyqa's sides run the commands' own code."""
 
+import io
 import time
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -18,10 +20,11 @@ from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.scoring.loader import load_batches
 from storyqa.pipeline.scoring.predict import score_questions
+from storyqa.pipeline.stages.examples import Item
+from storyqa.pipeline.stages.index import DataSource
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.source import DataSource
-from storyqa.pipeline.stages.splits import Item, Split
-from storyqa.pipeline.stages.update import update
+from storyqa.pipeline.stages.splits import Split
+from storyqa.pipeline.stages.update import update_features
 from storyqa.pipeline.store.workdir import WorkFolder
 from storyqa.pipeline.training.learner import Learner
 
@@ -57,10 +60,10 @@ class OurFeatures:
     def turn(self, number: int) -> Turn:
         for shard in self._work.shards.rglob("*.h5"):
             shard.unlink()
-        with self._work.writing_shards():
-            plan = Plan(self._work, self._settings, DataSource(self._work, self._datasets[number]))
-            outcome = update(plan, ["boxes"], recorded=self._settings, report=lambda _: None)
-        return Turn(outcome.counts["crops_encoded"] * _RESNET_152_FLOPS)
+        plan = Plan(self._work, self._settings, DataSource(self._work, self._datasets[number]))
+        with redirect_stderr(io.StringIO()):
+            update_features(plan, ["boxes"], replace_data=True)
+        return Turn(plan.counts["crops_encoded"] * _RESNET_152_FLOPS)
 
 
 class AuthorsModel:
@@ -150,9 +153,7 @@ class OurModel:
             Split.of(Plan(work, settings), "train"),
         )
         self.precision = _precision(settings, training)
-        self._model = new_model(settings, {}, Path(settings.encoders.text), self._split)[0].to(
-            self._world.device
-        )
+        self._model = new_model(Plan(work, settings), self._split)[0].to(self._world.device)
         self._model.register_forward_pre_hook(self._count_tokens)
         self._step = Learner(self._model, settings, self._world) if training else None
         batches = list(chain.from_iterable(rounds))

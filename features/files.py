@@ -11,6 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+Pathlike = str | os.PathLike[str]
+
 _PARTIAL = ".partial"
 
 # A file that changed this recently could change again without its times showing it.
@@ -127,3 +129,17 @@ class Stamps:
         if self._learned:
             write_file(self._path, msgspec.msgpack.encode(self._known))
             self._learned = False
+
+
+class Folder:
+    """Input files, each looked at once in a command."""
+
+    is_present = True
+
+    def __init__(self, root: Path, stamps: Stamps) -> None:
+        self.root, self.stamps = root, stamps
+        self._digests: dict[str, str] = {}
+
+    def digests(self, files: Iterable[str]) -> dict[str, str]:
+        known, get, root = self._digests, self.stamps.get, self.root
+        return {n: known.get(n) or known.setdefault(n, get(n, f"{root}/{n}")) for n in files}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -29,13 +29,13 @@ class Picture(Struct, frozen=True, array_like=True, gc=False):
 
 
 class PictureNotes(Struct, frozen=True):
-    pixels: str  # see `content_key`
+    content: str = field(name="pixels")  # see `content_key`
     scale: float  # a row times this is the vector; 1 unless the vectors would overflow float16
     rows: list[Picture]
 
 
 def content_key(shot: Shot, digests: Mapping[str, str], encoder: str) -> str:
-    """Covers all that a shot's vectors depend on, and so not names, labels or file paths."""
+    """All that an encoder's result for a shot depends on, and so no name, label or path."""
     crops = [
         (digests[frame.source], not is_image(frame.source) and frame.time, box.rect)
         for frame in shot.frames
@@ -44,7 +44,11 @@ def content_key(shot: Shot, digests: Mapping[str, str], encoder: str) -> str:
     return fingerprint(encoder, crops)
 
 
-def picture_record(shot: Shot, pixels: str, vectors: NDArray[np.float32]) -> Record:
+def pictures_of(shot: Shot) -> list[Picture]:
+    return [Picture(f.time, box.name, f.source, box.rect) for f in shot.frames for box in f.boxes]
+
+
+def picture_record(shot: Shot, content: str, vectors: NDArray[np.float32]) -> Record:
     largest = float(np.abs(vectors).max(initial=1))
     if not math.isfinite(largest):
         raise UserError(
@@ -52,12 +56,8 @@ def picture_record(shot: Shot, pixels: str, vectors: NDArray[np.float32]) -> Rec
             "Check its weights, or set runtime.precision=fp32."
         )
     scale = 2.0 ** max(0, math.ceil(math.log2(largest / _LARGEST_STORED)))
-    rows = [
-        Picture(frame.time, box.name, frame.source, box.rect)
-        for frame in shot.frames
-        for box in frame.boxes
-    ]
-    return Record(PictureNotes(pixels, scale, rows), (vectors / scale).astype(np.float16))
+    notes = PictureNotes(content, scale, pictures_of(shot))
+    return Record(notes, (vectors / scale).astype(np.float16))
 
 
 def stored_vectors(notes: PictureNotes, rows: NDArray[np.float16]) -> NDArray[np.float32]:

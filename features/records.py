@@ -89,22 +89,27 @@ class About(Struct, frozen=True):
     unlike_published: str = ""  # why they cannot be set beside results on these files
 
 
-class Dataset(Struct):
-    """A reader's result: the sound records, and a fault for each of the others."""
+class Inventory(Struct, kw_only=True):
+    """What a dataset's or a film's files provide, and so which stages it needs."""
 
-    questions: list[Question] = []
-    shots: dict[str, Shot] = {}
-    faults: list[Fault] = []
     boxes_from_detector: bool = False
     is_sample: bool = False  # `storyqa sample` wrote it
     boxed: list[str] = []  # videos that need no detector even so, since a table gives their boxes
     spoken: list[str] = []  # videos with sound and no subtitles
     cast: dict[str, list[str]] = {}  # each name's pictures, relative to the dataset
     absent: list[str] = []  # streams that this kind of dataset may lack, and has no file for
-    corrected: list[str] = []  # videos whose frames release 0.1 read otherwise
+    corrected: list[str] = []  # videos that need more than decoding to look as a player shows them
     files: dict[str, str] = {}  # where each split or stream came from, for messages
-    notices: list[str] = []  # what was ignored or changed in reading
     notes: list[str] = []  # what every result on it should say
+
+
+class Dataset(Inventory):
+    """A reader's result: the sound records, and a fault for each of the others."""
+
+    questions: list[Question] = []
+    shots: dict[str, Shot] = {}
+    faults: list[Fault] = []
+    notices: list[str] = []  # what was ignored or changed in reading
     # What else the files say of each question, by its split and then its id.
     columns: dict[str, dict[str, dict[str, str]]] = {}
 

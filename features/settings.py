@@ -14,11 +14,6 @@ class DataSettings(Struct, frozen=True):
     language: str = ""
     skip_missing_videos: bool = False
 
-    @property
-    def detects(self) -> bool:
-        """Whether a detector finds the people in footage that comes without boxes."""
-        return self.boxes in ("auto", "detector")
-
 
 class EncoderSettings(Struct, frozen=True):
     text: str = "FacebookAI/roberta-base"

@@ -26,7 +26,7 @@ _NOTES_END, _ROWS_END, _NOTES_CRC, _ROWS_CRC = range(4)  # the columns of `table
 
 class Record(NamedTuple):
     notes: object  # stored as JSON
-    rows: NDArray[Any] | None = None
+    rows: NDArray[Any] = np.empty(0)
 
 
 class Header(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -53,7 +53,7 @@ def write_shard(
     ordered = sorted((key.encode(), record) for key, record in records.items())
     keys = np.array([key for key, _ in ordered], dtype=np.bytes_)
     notes = [msgspec.json.encode(record.notes) for _, record in ordered]
-    rows = [np.empty(0) if record.rows is None else record.rows for _, record in ordered]
+    rows = [record.rows for _, record in ordered]
     table = np.zeros((len(keys), 4), np.int64)
     table[:, _NOTES_END] = np.cumsum([len(part) for part in notes])
     table[:, _ROWS_END] = np.cumsum([len(part) for part in rows])
@@ -114,6 +114,15 @@ class Shard:
     def rows(self, key: str) -> NDArray[Any]:
         return self._read(self._rows, self._position(key), _ROWS_END, _ROWS_CRC)
 
+    def all_notes(self) -> Iterator[tuple[str, bytes]]:
+        """As JSON, in one read. Those that are damaged are left out."""
+        with self._noticing_damage():
+            joined, start = self._notes[()].tobytes(), 0
+        for key, (end, _, checksum, _) in zip(self, self._table.tolist(), strict=True):
+            if zlib.crc32(joined[start:end]) == checksum:
+                yield key, joined[start:end]
+            start = end
+
     def notes_checksum(self, key: str) -> int:
         return int(self._table[self._position(key), _NOTES_CRC])
 
@@ -152,6 +161,19 @@ class Shard:
                 os.utime(self.path)
             message = f"{self.path} is damaged ({error}). Run `make features` to rebuild it."
             raise DamagedShardError(message) from error
+
+
+class Held(dict[str, Record]):
+    """Records that are in no file, read as a shard's are."""
+
+    def notes(self, key: str, kind: type[T]) -> T:
+        return msgspec.convert(self[key].notes, kind, from_attributes=True)
+
+    def rows(self, key: str) -> NDArray[Any]:
+        return self[key].rows
+
+
+Records = Shard | Held
 
 
 def _verify(content: Any, checksum: int) -> None:

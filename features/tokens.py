@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, repeat
+from itertools import chain
 
 import numpy as np
 from msgspec import Struct
@@ -74,35 +74,30 @@ def token_records(
     files: Mapping[str, str],
 ) -> dict[str, Record]:
     """The records of one token shard."""
-    pieces = [[question.text, *question.options] for question in questions]
-    pieces += [shot.pieces() for shot in shots]
-    distinct = list(set(chain.from_iterable(pieces)))
+    pieces = {question_key(q.split, q.id): [q.text, *q.options] for q in questions}
+    pieces |= {shot_key(shot.id): shot.pieces() for shot in shots}
+    distinct = list(set(chain(*pieces.values())))
     ids = dict(zip(distinct, tokenize(distinct), strict=True))
-    lengths = [[len(ids[text]) for text in texts] for texts in pieces]
-
-    notes: dict[str, QuestionNotes | ShotNotes] = {}
-    for question, counts in zip(questions, lengths, strict=False):
-        notes[question_key(question.split, question.id)] = QuestionNotes(question, counts)
-    for shot, counts in zip(shots, lengths[len(questions) :], strict=True):
-        notes[shot_key(shot.id)] = ShotNotes(shot, counts)
-    raise_together(chain.from_iterable(map(length_fault, questions, lengths, repeat(files))))
-
-    records = {
-        key: Record(note, np.fromiter(chain.from_iterable(ids[text] for text in texts), np.int32))
-        for (key, note), texts in zip(notes.items(), pieces, strict=True)
-    }
+    records, faults = {}, []
+    for (key, texts), source in zip(pieces.items(), [*questions, *shots], strict=True):
+        lengths = [len(ids[text]) for text in texts]
+        rows = np.fromiter(chain.from_iterable(ids[text] for text in texts), np.int32)
+        if isinstance(source, Question):
+            faults += length_faults(lengths, files.get(source.split, ""), f"id {source.id}")
+            records[key] = Record(QuestionNotes(source, lengths), rows)
+        elif isinstance(source, ShotText):
+            records[key] = Record(ShotNotes(source, lengths), rows)
+    raise_together(faults)
     records[CATALOG] = Record([CatalogEntry(q.split, q.id, q.level, q.shots) for q in questions])
     return records
 
 
-def length_fault(
-    question: Question, lengths: Sequence[int], files: Mapping[str, str]
-) -> list[Fault]:
-    if max(lengths) <= MAX_TOKENS:
+def length_faults(lengths: Iterable[int], file: str, record: str) -> list[Fault]:
+    """From the tokens in a question and in each of its options."""
+    if (most := max(lengths)) <= MAX_TOKENS:
         return []
-    problem = f"it or an option has {max(lengths)} tokens, over the limit of {MAX_TOKENS}"
-    file = files.get(question.split, f"the {question.split} questions")
-    return [Fault(file, f"id {question.id}", problem, "Shorten it")]
+    problem = f"it or an option has {most} tokens, over the limit of {MAX_TOKENS}"
+    return [Fault(file, record, problem, "Shorten it")]
 
 
 def meta_lines(shot: Shot) -> list[Line]:

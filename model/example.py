@@ -1,11 +1,13 @@
 """A question with its clip, as every model receives it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from storyqa.model import UnsuitableError
 
 STREAMS = ("subtitles", "meta", "video")
 REGIONS = "regions"  # in a whole frame's `Segment.vectors`: [regions, D]
@@ -35,8 +37,17 @@ class Example:
     options: list[Segment]
     subtitles: list[Segment]  # each stream is in time order
     meta: list[Segment]
-    boxes: list[Segment]
+    boxes: list[Segment]  # people's boxes, and any whole frames
     vectors: NDArray[np.float32]  # [len(boxes), D]
+    decode: Callable[[str, float], NDArray[np.uint8]] | None = None  # a file's picture at a time
+
+    def pixels_at(self, time: float) -> NDArray[np.uint8]:
+        """[height, width, 3]: the film at any time, or the nearest picture if it is only those."""
+        if not (self.decode and self.boxes):
+            raise UnsuitableError("The clip has no pictures. Set streams.video=true.")
+        nearest = min(self.boxes, key=lambda box: abs(box.start - time))
+        # By way of its origin, so that a control which moves the boxes moves the pixels too.
+        return self.decode(nearest.origin.source, nearest.origin.time + time - nearest.start)
 
     @property
     def streams(self) -> tuple[list[Segment], list[Segment], list[Segment]]:

@@ -12,6 +12,10 @@ class StreamSettings(Struct, frozen=True):
     meta: bool = True
     video: bool = True
 
+    @property
+    def on(self) -> list[str]:
+        return [name for name in self.__struct_fields__ if getattr(self, name)]
+
 
 class ModelSettings(Struct, frozen=True):
     kind: str = "coattention"
@@ -23,10 +27,6 @@ class ModelSettings(Struct, frozen=True):
     max_tokens: Positive = 300
     max_boxes: Positive = 300
     word_vectors: str = ""
-
-    def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
 
 
 class StorySettings(Struct, frozen=True):

@@ -6,7 +6,6 @@ for batch in DataLoader(split, batch_size=8, collate_fn=split.collate):
     scores = model(batch.inputs)
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,9 @@ from weakref import WeakKeyDictionary
 
 from torch.utils.data import Dataset
 
+from storyqa.features.encoders.pretrained import Tokenizer
 from storyqa.features.faults import UserError
+from storyqa.features.files import Pathlike
 from storyqa.features.records import SPLITS
 from storyqa.model.packing.padded import PaddedBatch, PaddedCollator
 from storyqa.model.scorer import Scorer, Standardise
@@ -23,9 +24,10 @@ from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import layered, named_by_the_user
 from storyqa.pipeline.models.construction import load_model
 from storyqa.pipeline.scoring.loader import Collate, MicroBatch, collate_items
+from storyqa.pipeline.stages.examples import Item
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.splits import Item, Split
-from storyqa.pipeline.stages.table.tokens import TokenizerSpec
+from storyqa.pipeline.stages.splits import Split
+from storyqa.pipeline.stages.table.text import TOKENS
 from storyqa.pipeline.stages.update import require_fresh
 from storyqa.pipeline.store.checkpoint import ModelConfig
 from storyqa.pipeline.store.runs import Run
@@ -43,7 +45,6 @@ __all__ = [
     "load_split",
 ]
 
-Pathlike = str | os.PathLike[str]
 
 # The settings and the encoders' digests of each model that `load_run` has given out.
 _trained_with: WeakKeyDictionary[Scorer, tuple[Settings, dict[str, str]]] = WeakKeyDictionary()
@@ -62,7 +63,7 @@ class SplitDataset(Dataset[Item]):
 
     @property
     def vocabulary_size(self) -> int:
-        return int(TokenizerSpec().load(self._encoders.location(TokenizerSpec())).size)
+        return int(Tokenizer(self._encoders.location(TOKENS.encoder)).size)
 
     def __len__(self) -> int:
         return len(self._split)

@@ -1,4 +1,4 @@
-"""Questions on any video, through the same stages, shards and scoring as a dataset.
+"""Questions on any video: open the film, search it, and read what was found.
 
 from storyqa.pipeline.ask import Answerer
 answer = Answerer().ask("film.mp4", "Who left first?", ["Ann", "Bo"], subtitles="film.srt")
@@ -6,9 +6,8 @@ answer = Answerer().ask("film.mp4", "Who left first?", ["Ann", "Bo"], subtitles=
 torch is imported only once the input has been checked.
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,29 +15,26 @@ from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import UserError, raise_together
-from storyqa.features.files import Stamps, fingerprint, private_folder, user_cache
-from storyqa.features.media.tables import Row
+from storyqa.features.files import Pathlike, Stamps, private_folder, user_cache
+from storyqa.features.media.parsing import parse_seconds
+from storyqa.features.records import Dataset, Question
+from storyqa.model.example import Example
 from storyqa.model.settings import StreamSettings
 from storyqa.pipeline.asking.answer import Answer, Moment, notes_on_limits, notes_on_streams
-from storyqa.pipeline.asking.clip import Clip, Companions, Pathlike, Query, existing_file
-from storyqa.pipeline.asking.saving import SAVED_STAGES, save_annotations
-from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable, length_faults, writable
-from storyqa.pipeline.config import RuntimeSettings, Settings, SubsetSettings
+from storyqa.pipeline.asking.page import checked_page, write_answers
+from storyqa.pipeline.asking.saving import save_annotations
+from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable, writable
+from storyqa.pipeline.config import RuntimeSettings, Settings
 from storyqa.pipeline.layers import layered, scoring_settings
 from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.report.cards import Cards, with_a_still
-from storyqa.pipeline.report.page import checked_page, write_answers
 from storyqa.pipeline.runtime.progress import progress_bar
-from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.splits import Split
-from storyqa.pipeline.stages.table.tokens import TokenizerSpec
-from storyqa.pipeline.stages.update import update
+from storyqa.pipeline.stages.encoders import Encoders
+from storyqa.pipeline.stages.film import Companions, Film, Query, Shelf
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
 
 if TYPE_CHECKING:
-    import torch
-
     from storyqa.model.scorer import Scorer
 
 Time = float | str | None  # seconds, or text such as "1:15.5"
@@ -72,17 +68,15 @@ class Answerer:
             settings = layered(own, configs, sets)
         else:
             settings = layered(Settings(), ["ready", *configs], sets)
-        self._settings = replace(
-            settings, runtime=runtime or settings.runtime, subset=SubsetSettings()
-        )
+        self._settings = settings = replace(settings, runtime=runtime or settings.runtime)
         self._require_able()
-        self.model_name = (
-            str(folder.path) if checkpoint else f"the untrained {settings.model.kind} model"
-        )
-        self._pinned = checkpoint.config.encoders if checkpoint else {}
-        self._models: dict[StreamSettings, Scorer] = {}
-        self._cache = private_folder(Path(cache or user_cache()).expanduser() / "films")
-        self._stamps = Stamps(self._cache / "stamps.msgpack")  # so that weights are hashed once
+        untrained = f"the untrained {settings.model.kind} model"
+        self.model_name = str(folder.path) if checkpoint else untrained
+        self._models: dict[object, Scorer] = {}
+        films = private_folder(Path(cache or user_cache()).expanduser() / "films")
+        pinned = checkpoint.config.encoders if checkpoint else {}
+        encoders = Encoders(settings.encoders, [], Stamps(films / "stamps.msgpack"), pinned)
+        self._shelf = Shelf(settings, encoders, films)
 
     def ask(
         self,
@@ -97,13 +91,17 @@ class Answerer:
         end: Time = None,
         report: Pathlike | None = None,
     ) -> Answer:
-        """Subtitles and a `cast` folder beside the video are used unless others are named."""
+        """The subtitles, boxes and cast near the video are used unless others are named."""
         if isinstance(options, str):
             raise UserError("Give the options as a list of strings.")
-        path = existing_file(video)
-        times = {k: str(time) for k, time in (("start", start), ("end", end)) if time is not None}
-        query = Query(question, tuple(options), Row(path.name, "the question", times))
-        [answer] = self._answer({path: [query]}, Companions(subtitles, boxes, cast), report)
+        path = _existing(video)
+        place = path.name, "the question"
+        span = [
+            None if time is None else parse_seconds(str(time), name, *place)
+            for name, time in (("start", start), ("end", end))
+        ]
+        query = Query(question, tuple(options), span[0], span[1], *place)
+        [answer] = self._answer({path: [query]}, _companions(subtitles, boxes, cast), None, report)
         return answer
 
     def ask_table(
@@ -121,17 +119,13 @@ class Answerer:
 
         If Ctrl-C or an error stops the work, `keep` is first given the answers that are done.
         """
-        place = Path(videos).expanduser().absolute() if videos else None
-        if place and not place.exists():
-            raise UserError(f"There is no file or folder {videos}.")
-        given = QuestionTable(existing_file(table), place, self._settings.data)
+        place = _existing(videos, Path.exists, "file or folder") if videos else None
+        given = QuestionTable(_existing(table), place, self._settings.data)
         if subtitles and len(given.queries) > 1:
-            raise UserError(
-                "One subtitle file cannot serve several videos. Put each beside its own."
-            )
-        answers: list[Answer] = []
+            raise UserError("One subtitle file cannot serve several videos. Put each by its own.")
+        named, answers = _companions(subtitles, boxes, cast), []
         try:
-            for answer in self._answer(given.queries, Companions(subtitles, boxes, cast), report):
+            for answer in self._answer(given.queries, named, given.folder, report):
                 answers.append(answer)
         except BaseException:
             if keep and answers:
@@ -143,101 +137,92 @@ class Answerer:
         self, video: Pathlike, folder: Pathlike, *, cast: Pathlike | None = None
     ) -> list[Path]:
         """Writes the video's transcript and detections into `folder`, and lists the files."""
-        path = existing_file(video)
-        everything = Query("All of it?", ("yes", "no"), Row(path.name, "", {}))
-        clip = self._clip(path, Companions(cast=cast), [everything])
-        with self._plan(clip) as plan:
-            update(plan, SAVED_STAGES, recorded=plan.settings, report=lambda _: None)
-            return save_annotations(plan, Path(folder).expanduser())
+        [film] = self._shelf.open([_existing(video)], _companions(None, None, cast), None)
+        film.annotate()
+        return save_annotations(film, Path(folder).expanduser())
 
     def _answer(
-        self, queries: Mapping[Path, Sequence[Query]], given: Companions, report: Pathlike | None
+        self,
+        queries: Mapping[Path, Sequence[Query]],
+        named: Companions,
+        folder: Path | None,
+        report: Pathlike | None,
     ) -> Iterator[Answer]:
         page, cards = checked_page(writable(report)) if report else None, Cards()
-        clips = [self._clip(video, given, own) for video, own in queries.items()]
-        encoders, spec = Plan(clips[0].work, self._settings, clips[0]).encoders, TokenizerSpec()
-        faults = [fault for clip in clips for fault in clip.dataset.faults]
-        faults += length_faults(
-            chain(*queries.values()), lambda: spec.load(encoders.location(spec))
-        )
-        raise_together(faults, subject="The input")
-        answers: list[Answer] = []
-        with progress_bar("Videos", len(clips), "video", disable=len(clips) < 2) as bar:
-            for clip in clips:
-                for answer in self._answer_on(clip, cards if page else None):
+        checks, asked = Dataset(), dict[Film, list[Question]]()
+        for film, own in zip(
+            self._shelf.open(list(queries), named, folder), queries.values(), strict=True
+        ):
+            for number, query in enumerate(own):
+                with checks.collecting_faults():
+                    asked.setdefault(film, []).append(film.question(number, query))
+        raise_together(checks.faults, subject="The input")
+
+        answers, total = [], sum(map(len, asked.values()))
+        with progress_bar("Asking", total, "question", disable=total < 2) as bar:
+            while asked:  # so that one film's vectors are let go before the next one's are read
+                film = next(iter(asked))
+                for answer in self._answers_on(film, asked.pop(film), cards if page else None):
                     answers.append(answer)
                     yield answer
-                bar.update()
+                    bar.update()
         if page:
             weighing = next(iter(self._models.values())).evidence_meaning
             write_answers(page, cards, answers, self._settings, weighing)
 
-    def _clip(self, video: Path, given: Companions, queries: Sequence[Query]) -> Clip:
-        data = self._settings.data
-        work = WorkFolder(self._cache / fingerprint(str(video), self._pinned.get("image"), data))
-        return Clip(work, video, given, queries, data, self._stamps)
-
-    @contextmanager
-    def _plan(self, clip: Clip) -> Iterator[Plan]:
-        with clip.work.writing_shards():
-            plan = Plan(clip.work, self._settings, clip, self._pinned)
-            if not self._checkpoint:  # it then loads only the parts that the clip has a use for
-                plan = Plan(clip.work, plan.settings.without(plan.empty_streams("test")), clip)
-            yield plan
-
-    def _answer_on(self, clip: Clip, cards: Cards | None) -> list[Answer]:
-        with self._plan(clip) as plan:
-            announce_downloads(
-                plan.downloads() + builder_for(plan.settings).downloads(plan.settings)
-            )
-            counts = update(plan, recorded=plan.settings, report=lambda _: None).counts
-
-            from storyqa.pipeline.runtime.hardware import chosen_device
-            from storyqa.pipeline.runtime.world import World
-            from storyqa.pipeline.scoring.predict import score_questions
-
-            split, world = Split.of(plan, "test"), World(chosen_device(plan.settings.runtime))
-            model = self._model(plan, split, world.device)
-            scored = score_questions(model, split, plan.settings, world, "Asking", explain=True)
-            shared = plan.stage_notes()
-        if plan.summary.coverage["test"].subtitles and not self._settings.streams.subtitles:
+    def _answers_on(
+        self, film: Film, questions: Sequence[Question], cards: Cards | None
+    ) -> Iterator[Answer]:
+        settings = self._settings
+        downloads = film.encoders.downloads(one.encoder for one in film.stages if one.encoder)
+        if film.has_lines or film.inventory.spoken:
+            downloads += builder_for(settings).downloads(settings)
+        announce_downloads(downloads)
+        items, shared = film.items(questions), film.stage_notes()
+        if film.has_lines and not settings.streams.subtitles:
             shared.append("this model does not read the clip's subtitles.")
-        if cards is not None:
-            shown = list(map(with_a_still, (item.example for item in split), scored.evidence))
-            cards.add(clip.root, split, scored.predictions, shown)
-        answers = []
-        for (question, example), prediction, evidence in zip(split, *scored, strict=True):
-            lacks = notes_on_streams(example, self._settings, bool(self._checkpoint))
-            notes = [*shared, *lacks, *notes_on_limits(example, plan.settings)]
-            answers.append(
-                Answer(
-                    list(question.options),
-                    prediction.probabilities,
-                    prediction.prediction,
-                    list(map(Moment.of, evidence)),
-                    [f"Note: {note}" for note in notes],
-                    counts["crops_encoded"] + counts["frames_encoded"],
-                    self.model_name,
-                )
+        from storyqa.pipeline.scoring.predict import answer_alone
+
+        for question, example in items:
+            model = self._model(film, example)
+            probabilities, choice, evidence = answer_alone(
+                model, question, example, settings.runtime
             )
-        return answers
+            if cards:
+                shown = with_a_still(example, evidence)
+                cards.add(
+                    film.source.root, [(question, example)], [(probabilities, choice)], [shown]
+                )
+            lacks = notes_on_streams(example, settings, bool(self._checkpoint))
+            yield Answer(
+                list(question.options),
+                probabilities,
+                choice,
+                list(map(Moment.of, evidence)),
+                [
+                    f"Note: {note}"
+                    for note in (*shared, *lacks, *notes_on_limits(example, settings))
+                ],
+                film.counts["crops_encoded"] + film.counts["frames_encoded"],
+                self.model_name,
+            )
 
-    def _model(self, plan: Plan, split: Split, device: "torch.device") -> "Scorer":
-        from storyqa.pipeline.models.construction import load_model, new_model
+    def _model(self, film: Film, example: Example) -> "Scorer":
+        from storyqa.pipeline.models.construction import load_model, untrained_model
+        from storyqa.pipeline.runtime.hardware import chosen_device
 
-        settings = plan.settings
-        if not (
-            self._checkpoint or any(t.pieces() for g in plan.summary.groups for t in plan.text(g))
-        ):
-            settings = settings.without(["subtitles"])  # the sound had no speech
-        if settings.streams not in self._models:
+        settings = self._settings
+        if example.boxes and not (example.subtitles or example.meta):  # no reader need be loaded
+            settings = settings.without(["subtitles", "meta"])
+        if (
+            key := self._checkpoint or (settings.streams, example.vectors.shape[1])
+        ) not in self._models:
             if self._checkpoint:
-                model = load_model(self._checkpoint, settings)
+                model = load_model(self._checkpoint, self._settings)
             else:
-                tokenizer = plan.encoders.location(TokenizerSpec())
-                model, _ = new_model(settings, plan.encoder_digests(), tokenizer, split)
-            self._models[settings.streams] = model.to(device)
-        return self._models[settings.streams]
+                model = untrained_model(film, settings, example)
+            self._models[key] = model.to(chosen_device(settings.runtime))
+        return self._models[key]
 
     def _require_able(self) -> None:
         settings = self._settings
@@ -251,3 +236,19 @@ class Answerer:
                 "This model takes imported vectors, which storyqa cannot make for a video. "
                 "Put the question in a dataset, and use `storyqa eval --data`."
             )
+
+
+def _companions(
+    subtitles: Pathlike | None, boxes: Pathlike | None, cast: Pathlike | None
+) -> Companions:
+    files = [_existing(name) if name else None for name in (subtitles, boxes)]
+    return Companions(files[0], files[1], _existing(cast, Path.is_dir, "folder") if cast else None)
+
+
+def _existing(
+    name: Pathlike, exists: Callable[[Path], bool] = Path.is_file, kind: str = "file"
+) -> Path:
+    path = Path(os.path.normpath(Path(name).expanduser().absolute()))
+    if not exists(path):
+        raise UserError(f"There is no {kind} {name}.")
+    return path

@@ -9,8 +9,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from storyqa.features.faults import UserError
+from storyqa.features.files import fingerprint
 from storyqa.features.settings import DataSettings, EncoderSettings
 from storyqa.model.settings import (
     ModelSettings,
@@ -92,6 +94,11 @@ class Settings(Struct, frozen=True):
     custom: dict[str, Any] = {}
     runtime: RuntimeSettings = RuntimeSettings()
 
+    def __post_init__(self) -> None:
+        width, heads = self.model.width, self.model.heads
+        if width % heads:
+            raise ValueError(f"model.width {width} must be a multiple of heads {heads}")
+
     def flat(self) -> dict[str, Any]:
         return dict(flatten(msgspec.to_builtins(self)))
 
@@ -165,3 +172,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     same_key += [other for other in known if initials[other] == name.split(".")[-1].lower()]
     nearest = same_key or get_close_matches(name.lower(), known, 1, cutoff=0.4)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def set_key(data: DataSettings, made_with: Mapping[str, str]) -> str:
+    return fingerprint(unusual(data), made_with)[:10]
+
+
+def unusual(data: DataSettings) -> dict[str, object]:
+    """Only what differs from the defaults, so that a new setting changes no set's key."""
+    usual = asdict(DataSettings())
+    return {name: value for name, value in asdict(data).items() if value != usual[name]}

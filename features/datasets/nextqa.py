@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from storyqa.features.faults import Fault, read_once
-from storyqa.features.media.footage import Scene, sampled_frames, walk
+from storyqa.features.media.footage import Scene, detects_people, sampled_frames, walk
 from storyqa.features.media.frames import is_video
 from storyqa.features.media.parsing import find, json_text, parse_json, relative
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
@@ -35,7 +35,7 @@ def files(root: Path) -> list[str]:
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    dataset = Dataset(boxes_from_detector=settings.detects)
+    dataset = Dataset(boxes_from_detector=detects_people(settings))
     paths: dict[str, str] = {}
     with dataset.collecting_faults():
         if path := find(root, MAP):

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from storyqa.features.faults import FaultError
-from storyqa.features.media.footage import Scene, Span, default_boxes
+from storyqa.features.media.footage import Scene, Span, default_boxes, detects_people
 from storyqa.features.media.parsing import json_records, json_text, parse_json, relative
 from storyqa.features.media.subtitles import Cue, cue_lines, read_subtitles
 from storyqa.features.records import About, Dataset, Frame, Line, Question, checked, tidy
@@ -78,7 +78,7 @@ def files(root: Path) -> list[str]:
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    dataset = Dataset(boxes_from_detector=settings.detects)
+    dataset = Dataset(boxes_from_detector=detects_people(settings))
     lines, folders = _read_subtitles(root, dataset), _frame_folders(root)
     scenes: dict[str, Scene] = {}
     for split, file, given in _read_questions(root, dataset):

@@ -5,7 +5,8 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from storyqa.features.datasets import egoschema
-from storyqa.features.media.questions import folder_files, only_one, read_folder, tables_named
+from storyqa.features.media.parsing import table_named, tables_named
+from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.records import Dataset, Label
 from storyqa.features.settings import DataSettings
 
@@ -22,11 +23,10 @@ def files(root: Path) -> list[str]:
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    dataset = read_folder(root, [only_one(_tables(root))], settings)
-    if others := sorted(
-        {path.name for path in root.glob("[qQ]uestions.*")} - {_tables(root)[0].name}
-    ):
-        dataset.notices.append(f"{_tables(root)[0].name} is read, and not {' or '.join(others)}.")
+    table = table_named(root, "questions") or root / "questions.csv"
+    dataset = read_folder(root, [table], settings)
+    if others := sorted({path.name for path in root.glob("[qQ]uestions.*")} - {table.name}):
+        dataset.notices.append(f"{table.name} is read, and not {' or '.join(others)}.")
     return dataset
 
 

@@ -1,7 +1,7 @@
 """Reads word vectors from a GloVe text file."""
 
 import codecs
-from collections.abc import Container
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ _COMMONEST = 100_000
 _REMEDY = "Set model.word_vectors to an unzipped GloVe text file, in UTF-8"
 
 
-def read_glove(path: Path, needed: Container[str]) -> dict[str, NDArray[np.float32]]:
+def read_glove(path: Path, needed: Collection[str]) -> dict[str, NDArray[np.float32]]:
     """The commonest words and the `needed` ones, in lower case."""
     vectors: dict[str, NDArray[np.float32]] = {}
     width = 0
@@ -37,6 +37,6 @@ def read_glove(path: Path, needed: Container[str]) -> dict[str, NDArray[np.float
             except ValueError:
                 problem = f"it is not a word followed by {width} numbers"
                 raise FaultError(str(path), f"line {number}", problem, _REMEDY) from None
-    if not any(word in needed for word in vectors):
+    if needed and vectors.keys().isdisjoint(needed):
         raise FaultError(str(path), "", "it has none of the dataset's words", _REMEDY)
     return vectors

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import transformers
 from numpy.typing import NDArray
 from PIL import Image
 from safetensors import SafetensorError
@@ -25,6 +26,7 @@ from storyqa.features.encoders.families import (
 )
 from storyqa.features.encoders.hub import WEIGHTS
 from storyqa.features.encoders.precision import convolution_dtype, without_tf32
+from storyqa.features.encoders.pretrained import load_frozen, load_image_processor
 from storyqa.features.encoders.resnet import load_resnet
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.media.frames import read_changes, read_frames
@@ -170,13 +172,9 @@ def _load_timm(location: Path, resnet_size: int) -> tuple[nn.Module, Preprocessi
 
 
 def _load_transformer(location: Path, _: int) -> tuple[nn.Module, Preprocessing]:
-    from transformers import AutoModel  # slow to import, and a ResNet does without it
-
-    from storyqa.features.encoders.pretrained import load_frozen, load_image_processor
-
     folder = (config_path(location) or location).parent
     processor = load_image_processor(folder, "encoders.image")
-    model = load_frozen(AutoModel, folder, "encoders.image")
+    model = load_frozen(transformers.AutoModel, folder, "encoders.image")
     trial = processor(Image.new("RGB", (256, 256)), return_tensors="pt")
     height, width = trial.pixel_values.shape[-2:]
     mean, std = (

@@ -106,8 +106,9 @@ class _Winograd:
 
     def __call__(self, given: Tensor) -> Tensor:
         _, channels, height, width = given.shape
-        margins = 0, 0, 1, 1 + -width % _TILE, 1, 1 + -height % _TILE
-        padded = functional.pad(given.permute(0, 2, 3, 1), margins)
+        # With fewer than four tiles MKL sums in another order, so a crop's batch would matter.
+        right, bottom = (1 + max(-side % _TILE, 2 * _TILE - side) for side in (width, height))
+        padded = functional.pad(given.permute(0, 2, 3, 1), (0, 0, 1, right, 1, bottom))
         tiles = padded.unfold(1, _TILE + 2, _TILE).unfold(2, _TILE + 2, _TILE)
         tiles = tiles.permute(4, 5, 0, 1, 2, 3)  # [6, 6, N, down, across, in]
         points = self._from_tiles @ tiles.reshape(len(self._weight), -1)

@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers  # which loads each of its classes only when it is used
 from safetensors import SafetensorError
-from transformers import AutoConfig
+from torch import Tensor, nn
 from transformers.utils import logging
 
 from storyqa.features.encoders.hub import TOKENIZER
 from storyqa.features.encoders.precision import without_tf32
 from storyqa.features.faults import UserError
+
+_NAME = "storyqa_products"
+_QUERIES_AT_ONCE = 256  # so that the logits of a long input stay in the cache
 
 
 def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
@@ -34,7 +38,6 @@ def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
 
 def load_frozen(auto_class: Any, folder: Path, setting: str) -> Any:
     """For a model that is never trained."""
-    from storyqa.features.encoders.attention import use_quick_attention  # slow to import
 
     model = load_pretrained(auto_class, folder, setting)
     with quietly_loading(folder, setting):
@@ -46,22 +49,18 @@ def load_frozen(auto_class: Any, folder: Path, setting: str) -> Any:
 
 
 def load_tokenizer(folder: Path, setting: str) -> Any:
-    from transformers import AutoTokenizer
-
     if not TOKENIZER.files(folder):  # it would load all the same, with a vocabulary of five
         raise UserError(f"{folder} has no tokenizer. Set {setting} to a model that has one.")
     with quietly_loading(folder, setting):
         # A literal "</s>" in a subtitle is text, not a special token.
-        return AutoTokenizer.from_pretrained(
+        return transformers.AutoTokenizer.from_pretrained(
             folder, split_special_tokens=True, trust_remote_code=False
         )
 
 
 def load_image_processor(folder: Path, setting: str) -> Any:
-    from transformers import AutoImageProcessor  # slow to import, and text does without it
-
     with quietly_loading(folder, setting):
-        return AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
 
 @contextmanager
@@ -82,10 +81,10 @@ def quietly_loading(folder: Path, setting: str) -> Iterator[None]:
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *_: object) -> None:
         self._tokenizer = load_tokenizer(folder, "encoders.text")
         try:
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot load the tokenizer in {folder}: {error}") from error
         start, end = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
@@ -109,3 +108,35 @@ class Tokenizer:
         )
         ids: list[list[int]] = encoded["input_ids"]
         return ids
+
+
+def use_quick_attention(model: Any) -> None:
+    """In bf16 on a CPU, PyTorch's fused kernel takes 2 to 8 times as long as two plain products."""
+    if model.config._attn_implementation == "sdpa":
+        transformers.AttentionInterface.register(_NAME, _attention)
+        transformers.AttentionMaskInterface.register(
+            _NAME, transformers.AttentionMaskInterface()["sdpa"]
+        )
+        model.set_attn_implementation(_NAME)
+
+
+def _attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **options: Any,
+) -> Any:
+    """[B, heads, places, head size] to [B, places, heads, head size], with no weights."""
+    is_causal = options.get("is_causal") or getattr(module, "is_causal", True)
+    sees_all = attention_mask is None and not (is_causal and query.size(2) > 1)
+    is_plain = sees_all and key.size(1) == query.size(1) and options.get("position_bias") is None
+    if not (is_plain and query.is_cpu and query.dtype == torch.bfloat16):
+        return transformers.AttentionInterface()["sdpa"](
+            module, query, key, value, attention_mask, **options
+        )
+    query = query * (options.get("scaling") or query.size(3) ** -0.5)
+    key, value = key.contiguous(), value.contiguous()
+    parts = [(part @ key.mT).softmax(3) @ value for part in query.split(_QUERIES_AT_ONCE, 2)]
+    return torch.cat([part.transpose(1, 2) for part in parts], 1).contiguous(), None

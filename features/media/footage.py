@@ -5,9 +5,9 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from storyqa.features.faults import FaultError
+from storyqa.features.media.video import VideoFacts, probe
 from storyqa.features.records import (
     Box,
     Dataset,
@@ -16,9 +16,6 @@ from storyqa.features.records import (
     Shot,
 )
 from storyqa.features.settings import DataSettings
-
-if TYPE_CHECKING:
-    from storyqa.features.media.video import VideoFacts
 
 SHOT_SECONDS = 10.0
 WHOLE_FRAME = (Box(),)  # the detector, where one is used, puts people in its place
@@ -31,7 +28,7 @@ _SHORTEST_SPAN = 0.04  # seconds: one frame
 _DAY = 86_400
 
 
-def walk(root: Path) -> Iterator[str]:
+def walk(root: Path, depth: float = math.inf) -> Iterator[str]:
     """Every file under `root`, through links, less hidden ones such as macOS's "._" copies."""
     seen = set()
     for folder, folders, names in os.walk(root, followlinks=True):
@@ -42,6 +39,8 @@ def walk(root: Path) -> Iterator[str]:
             if not name.startswith(".") and os.path.realpath(Path(folder, name)) not in seen
         )
         within = Path(folder).relative_to(root)
+        if len(within.parts) >= depth:
+            folders.clear()
         yield from (
             (within / name).as_posix() for name in sorted(names) if not name.startswith(".")
         )
@@ -49,14 +48,17 @@ def walk(root: Path) -> Iterator[str]:
 
 def sampled_frames(
     root: Path, source: str, settings: DataSettings, dataset: Dataset
-) -> tuple[list[Frame], "VideoFacts"]:
-    from storyqa.features.media.video import probe  # PyAV is slow to import
-
+) -> tuple[list[Frame], VideoFacts]:
     facts, rate, boxes = probe(root, source), settings.samples_per_second, default_boxes(settings)
     if facts.is_corrected:
         dataset.corrected.append(source)
     first, stop = (math.ceil(seconds * rate - 1e-6) for seconds in (facts.start, facts.end))
     return [Frame(source, n / rate, boxes) for n in range(min(first, stop - 1), stop)], facts
+
+
+def detects_people(settings: DataSettings) -> bool:
+    """In footage that comes without boxes."""
+    return settings.boxes in ("auto", "detector")
 
 
 def default_boxes(settings: DataSettings) -> tuple[Box, ...]:

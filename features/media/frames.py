@@ -10,6 +10,7 @@ from PIL import Image, UnidentifiedImageError
 
 from storyqa.features.faults import Fault, FaultError
 from storyqa.features.media.footage import WHOLE_FRAME, shot_number
+from storyqa.features.media.video import sample_video
 from storyqa.features.records import Frame, refuse_oversized
 
 # These say which files in a folder are videos. What is inside them, FFmpeg finds out.
@@ -53,12 +54,15 @@ def read_frames(root: Path, frames: Sequence[Frame]) -> Iterator[Image.Image | F
             yield from [error.fault] * (len(times) - delivered)
 
 
+def read_pixels(root: Path, source: str, time: float) -> NDArray[np.uint8]:
+    """[height, width, 3]"""
+    return np.asarray(next(_pictures(root, source, [time])))
+
+
 def _pictures(root: Path, source: str, times: list[float]) -> Iterator[Image.Image]:
     if not (root / source).is_file():
         raise FaultError(*missing_fault(source))
     if not is_image(source):
-        from storyqa.features.media.video import sample_video  # PyAV is slow to import
-
         yield from sample_video(root, source, times)
     else:
         yield from [_decode_image(root, source)] * len(times)

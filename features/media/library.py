@@ -1,9 +1,10 @@
 """A folder of videos, with their subtitles and boxes. A video is opened when it is asked about."""
 
+import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 
@@ -11,16 +12,18 @@ from msgspec.structs import replace
 
 from storyqa.features.faults import Fault, FaultError, read_once
 from storyqa.features.media import subtitles
+from storyqa.features.media.embedded import embedded_lines
 from storyqa.features.media.footage import (
     WHOLE_FRAME,
     Scene,
     default_boxes,
+    detects_people,
     sampled_frames,
     tolerance,
     walk,
 )
 from storyqa.features.media.frames import is_image, is_video
-from storyqa.features.media.parsing import box_order, find, person_name, stated
+from storyqa.features.media.parsing import box_order, find, person_name, stated, table_named
 from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
 from storyqa.features.media.vectors import is_vector_file
@@ -54,17 +57,14 @@ MAX_PICTURES = 2000
 _COUNTER = re.compile(r"[ ._-]+\d+$|\s*\(\d+\)$")  # "Ann_2" is Ann; "Haeyoung2" is a name
 
 
-def is_media(name: str) -> bool:
-    return is_video(name) or _is_subtitles(name)
-
-
-def media_files(root: Path) -> list[str]:
-    names = list(walk(root))
+def media_files(root: Path, depth: float = math.inf) -> list[str]:
+    names = list(walk(root, depth))
     videos = {PurePosixPath(name).stem for name in names if is_video(name)}
     return [
         name
         for name in names
-        if is_media(name)
+        if is_video(name)
+        or _is_subtitles(name)
         # Vectors that were made elsewhere stand in for a video that is not here.
         or (is_vector_file(name) and PurePosixPath(name).stem not in videos)
     ]
@@ -76,7 +76,7 @@ class Library:
     def __init__(
         self, root: Path, names: Iterable[str], settings: DataSettings, dataset: Dataset
     ) -> None:
-        self._root, self._settings, self._dataset = root, settings, dataset
+        self.root, self._settings, self.dataset = root, settings, dataset
         names = list(names)
         videos = [name for name in names if not _is_subtitles(name)]
         self._known_as: dict[str, set[str]] = defaultdict(set)
@@ -118,32 +118,39 @@ class Library:
     def use_subtitles(self, source: str, path: Path) -> None:
         self._subtitles[source] = path
 
-    def use_boxes(self, path: Path, only: str = "") -> None:
-        """With `only`, rows on any other video are passed over."""
-        self._dataset.files |= {"video": path.name, "meta": path.name}
-        rows = read_table(path, ("video", "time", *_CORNERS), self._dataset, _BOX_SPELLINGS)
-        name_unread_columns(rows, _BOX_COLUMNS, self._dataset, "not read")
+    def use_boxes(self, path: Path | None = None, only: Collection[str] = ()) -> None:
+        """By default, the folder's own table. With `only`, rows on other videos are passed over."""
+        if not path and self._settings.boxes in ("auto", "given"):
+            path = table_named(self.root, "boxes")
+        if not path:
+            return
+        self.dataset.files |= {"video": path.name, "meta": path.name}
+        rows = read_table(path, ("video", "time", *_CORNERS), self.dataset, _BOX_SPELLINGS)
+        name_unread_columns(rows, _BOX_COLUMNS, self.dataset, "not read")
         for row in rows:
             self._has_labels |= not row.cells.keys().isdisjoint(("behaviour", "emotion"))
-            named = PurePosixPath(tidy(row("video"))).name.casefold()
-            if only and named not in map(str.casefold, _aliases(only)):
+            name = _video_name(row).casefold()
+            named = self._known_as.get(name) or self._known_as.get(name.rpartition("/")[2], set())
+            asked_about = [source for source in named if source in only]
+            if (only and not asked_about) or self.skips(row):
                 continue
-            if not only and self.skips(row):
-                continue
-            with self._dataset.collecting_faults():
-                source, time = only or self.source(row), row.seconds("time")
+            with self.dataset.collecting_faults():
+                source = asked_about[0] if len(asked_about) == 1 else self.source(row)
+                time = row.seconds("time")
                 if time is None:
                     raise row.fault("the time is empty", "Give the second at which the box is seen")
                 box = _box(row)
                 self._boxes[source][time].add(box)
 
-    def use_cast(self, folder: Path) -> None:
+    def use_cast(self, folder: Path | None = None) -> None:
         """People are then looked for, even by a model that otherwise sees only whole frames."""
-        if self._settings.boxes == "frame":
-            self._dataset.notices.append(f"{folder.name} is not read, since data.boxes is frame.")
+        if not (folder := folder or cast_folder(self.root)):
             return
-        for name, paths in read_cast(folder, self._dataset.notices).items():
-            self._dataset.cast[name] = [os.path.relpath(path, self._root) for path in paths]
+        if self._settings.boxes == "frame":
+            self.dataset.notices.append(f"{folder.name} is not read, since data.boxes is frame.")
+            return
+        for name, paths in read_cast(folder, self.dataset.notices).items():
+            self.dataset.cast[name] = [os.path.relpath(path, self.root) for path in paths]
 
     def scene(self, source: str) -> tuple[Scene, float]:
         """With the second at which its picture ends."""
@@ -152,15 +159,15 @@ class Library:
     def finish(self) -> None:
         """Notes the streams that have no file at all, and the files that were not used."""
         if not (self._sidecars or self._unmatched or self._unreadable or self._has_tracks):
-            self._dataset.absent.append("subtitles")
+            self.dataset.absent.append("subtitles")
         if not self._has_labels:
-            self._dataset.absent.append("meta")
+            self.dataset.absent.append("meta")
         used = set(self._subtitles.values())
         passed_over = [
             file.path
             for source in self._scenes
             for file in self._sidecars.get(source, ())
-            if source in self._subtitles and self._root / file.path not in used
+            if source in self._subtitles and self.root / file.path not in used
         ]
         for names, fate in (
             (self._unmatched, "fit no video"),
@@ -171,36 +178,38 @@ class Library:
             if len(names) > _NAMES_SHOWN:
                 shown += f" and {len(names) - _NAMES_SHOWN:,} more"
             if names:
-                self._dataset.notices.append(f"These subtitle files {fate}: {shown}.")
+                self.dataset.notices.append(f"These subtitle files {fate}: {shown}.")
 
     def _read(self, source: str) -> tuple[Scene, float]:
         if is_vector_file(source):
             scene, end = Scene(source, [], self._lines(source, MAX_SECONDS)), float(MAX_SECONDS)
-        elif (self._root / source).is_dir():
-            names = list(filter(is_image, walk(self._root / source)))
+        elif (self.root / source).is_dir():
+            names = list(filter(is_image, walk(self.root / source)))
             boxes = default_boxes(self._settings)
             frames = [Frame(f"{source}/{x}", n / _FOLDER_RATE, boxes) for n, x in enumerate(names)]
             end = len(names) / _FOLDER_RATE
             scene = Scene(source, self._with_boxes(source, frames, end), self._lines(source, end))
         else:
-            sampled, facts = sampled_frames(self._root, source, self._settings, self._dataset)
+            sampled, facts = sampled_frames(self.root, source, self._settings, self.dataset)
             frames, end = self._with_boxes(source, sampled, facts.end), facts.end
             lines = self._lines(source, facts.length)
             if not lines and facts.subtitle_tracks:
-                lines = self._embedded_lines(source)
+                language, notices = self._settings.language, self.dataset.notices
+                lines = embedded_lines(self.root, source, language, notices)
+                self._has_tracks |= bool(lines)
             sound = 0.0
             if not lines and facts.sound_tracks:
-                self._dataset.spoken.append(source)
+                self.dataset.spoken.append(source)
                 sound = facts.length
             scene = Scene(source, frames, lines, sound)
-        self._dataset.shots.update(scene.shots)
+        self.dataset.shots.update(scene.shots)
         return scene, end
 
     def _with_boxes(self, source: str, sampled: list[Frame], end: float) -> list[Frame]:
         if source not in self._boxes:
-            if not (self._settings.detects or self._dataset.cast):
+            if not (detects_people(self._settings) or self.dataset.cast):
                 return sampled
-            self._dataset.boxes_from_detector = True
+            self.dataset.boxes_from_detector = True
             return [replace(frame, boxes=WHOLE_FRAME) for frame in sampled]
         frames = [
             Frame(source, time, tuple(sorted(boxes, key=box_order)))
@@ -209,22 +218,15 @@ class Library:
         if frames[-1].time > end:
             problem = f"a box at {frames[-1].time:g} s is past the end of {source}, {end:.1f} s"
             raise FaultError(
-                self._dataset.files["video"], "", problem, "Give times in seconds, not frames"
+                self.dataset.files["video"], "", problem, "Give times in seconds, not frames"
             )
-        self._dataset.boxed.append(source)
+        self.dataset.boxed.append(source)
         whole = sampled if self._settings.boxes == "given" else []
         return sorted(whole + frames, key=lambda frame: frame.time)
 
-    def _embedded_lines(self, source: str) -> list[Line]:
-        from storyqa.features.media.embedded import embedded_lines  # PyAV is slow to import
-
-        lines = embedded_lines(self._root, source, self._settings.language, self._dataset.notices)
-        self._has_tracks |= bool(lines)
-        return lines
-
     def _lines(self, source: str, length: float) -> Sequence[Line]:
         if source not in self._subtitles and (files := self._sidecars.get(source)):
-            self._subtitles[source] = self._root / choose_sidecar(
+            self._subtitles[source] = self.root / choose_sidecar(
                 source, files, self._settings.language
             )
         if not (path := self._subtitles.get(source)):
@@ -232,7 +234,7 @@ class Library:
         if not (lines := subtitles.read_subtitles(path)):
             # A header alone is what tools write for a clip in which no caption falls.
             if path.suffix.lower() == ".vtt" and path.stat().st_size:
-                self._dataset.notices.append(f"{path.name} has no lines, so it is not used.")
+                self.dataset.notices.append(f"{path.name} has no lines, so it is not used.")
                 return []
             raise FaultError(path.name, "", "it has no lines", "Export it again, or delete it")
         kept = [line for line in lines if line.start <= length + tolerance(length)]
@@ -241,11 +243,11 @@ class Library:
         if 2 * len(kept) <= len(lines):
             raise FaultError(path.name, "", problem, "Shift or cut the subtitles to fit the video")
         if kept != lines:
-            self._dataset.notices.append(f"{path.name}: {problem}, and are left out.")
+            self.dataset.notices.append(f"{path.name}: {problem}, and are left out.")
         return kept
 
     def _remedy(self, name: str) -> str:
-        if (self._root / name).is_file() and ".." not in name and not Path(name).is_absolute():
+        if (self.root / name).is_file() and ".." not in name and not Path(name).is_absolute():
             return "If that file is a video, give it a video's suffix, such as .mkv"
         if name not in self._remedies and len(self._remedies) < _SUGGESTIONS:
             near = get_close_matches(name.casefold(), self._known_as, 1, cutoff=0.5)

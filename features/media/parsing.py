@@ -17,6 +17,8 @@ from storyqa.features.records import Box, Rect, tidy
 
 T = TypeVar("T")
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
+
 
 def find(folder: Path, name: str) -> Path | None:
     """The entry of `folder` with this name, in any letter case."""
@@ -24,6 +26,19 @@ def find(folder: Path, name: str) -> Path | None:
         return folder / name
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
     return next((entry for entry in entries if entry.name.casefold() == name.casefold()), None)
+
+
+def tables_named(root: Path, stem: str) -> list[Path]:
+    """The first two kinds are the usual ones. A workbook beside its own export does not count."""
+    entries = {entry.name.casefold(): entry for entry in sorted(root.glob("*"))}
+    found = [entries[stem + suffix] for suffix in _TABLE_SUFFIXES if stem + suffix in entries]
+    return [path for path in found if path.suffix.lower() in (".csv", ".jsonl")] or found
+
+
+def table_named(root: Path, stem: str) -> Path | None:
+    if len(paths := tables_named(root, stem)) > 1:
+        raise FaultError(paths[0].name, "", f"{paths[1].name} has the same role", "Keep one")
+    return paths[0] if paths else None
 
 
 def relative(root: Path, paths: Iterable[Path | None]) -> list[str]:
@@ -88,6 +103,23 @@ def finite(value: Any, file: str, record: str) -> float:
     if not math.isfinite(number):
         raise FaultError(file, record, f"{value!r} is not a number", "Write it like 12.5")
     return number
+
+
+def parse_number(text: str, name: str, file: str, record: str) -> float:
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        problem = f"the comma in the {name} {text!r} could mark decimals or thousands"
+        raise FaultError(file, record, problem, "Use a decimal point, and no other separator")
+    return finite(text if "." in text else text.replace(",", "."), file, f"{record}, {name}")
+
+
+def parse_seconds(text: str, name: str, file: str, record: str) -> float | None:
+    """From 75.5, 1:15.5 or 0:01:15.5; None for no text."""
+    if not text:
+        return None
+    parts = text.replace(",", ".").split(":") if ":" in text else [text]
+    if len(parts) > 3 or text.startswith("-"):
+        raise FaultError(file, record, f"the {name} {text!r} is not a time", "Write 75.5 or 1:15.5")
+    return sum(parse_number(p, name, file, record) * 60.0**n for n, p in enumerate(parts[::-1]))
 
 
 def parse_rect(corners: Iterable[float | str | None], file: str, record: str) -> Rect | None:

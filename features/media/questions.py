@@ -19,8 +19,8 @@ from storyqa.features.media.options import (
     option_columns,
     row_options,
 )
-from storyqa.features.media.parsing import find, relative
-from storyqa.features.media.tables import TABLE_SUFFIXES, Row, name_unread_columns, read_table
+from storyqa.features.media.parsing import relative, tables_named
+from storyqa.features.media.tables import Row, name_unread_columns, read_table
 from storyqa.features.records import Dataset, Label, Question, checked
 from storyqa.features.settings import DataSettings
 
@@ -42,12 +42,6 @@ _SPLIT_NAMES = {
 Completion = Callable[[Path, Row], dict[str, str]]
 
 
-def tables_named(root: Path, stem: str) -> list[Path]:
-    """The first two kinds are the usual ones. A workbook beside its own export does not count."""
-    found = [path for suffix in TABLE_SUFFIXES if (path := find(root, stem + suffix))]
-    return [path for path in found if path.suffix.lower() in (".csv", ".jsonl")] or found
-
-
 def folder_files(root: Path, tables: Sequence[Path]) -> list[str]:
     cast = [folder / name for name in walk(folder)] if (folder := cast_folder(root)) else []
     return relative(root, [*tables, *tables_named(root, "boxes"), *cast]) + media_files(root)
@@ -63,11 +57,9 @@ def read_folder(
     dataset, skipped = Dataset(), 0
     library = Library(root, [*media_files(root), *frame_folders], settings, dataset)
     with dataset.collecting_faults():
-        if settings.boxes in ("auto", "given") and (boxes := tables_named(root, "boxes")):
-            library.use_boxes(only_one(boxes))
+        library.use_boxes()
     with dataset.collecting_faults():
-        if cast := cast_folder(root):
-            library.use_cast(cast)
+        library.use_cast()
     for path in tables:
         with dataset.collecting_faults():
             rows = read_table(path, ("video", "question"), dataset, QUESTION_SPELLINGS)
@@ -82,12 +74,6 @@ def read_folder(
         dataset.notices += dataset.notes
     library.finish()
     return dataset
-
-
-def only_one(paths: Sequence[Path]) -> Path:
-    if len(paths) > 1:
-        raise FaultError(paths[0].name, "", f"{paths[1].name} has the same role", "Keep one")
-    return paths[0]
 
 
 def right_answers(rows: Sequence[Row]) -> Callable[[Row], int | None]:

@@ -16,13 +16,18 @@ from zipfile import BadZipFile
 from zlib import error as DecompressionError
 
 from storyqa.features.faults import FaultError
-from storyqa.features.media.parsing import finite, json_records, parse_json, read_text
+from storyqa.features.media.parsing import (
+    json_records,
+    parse_json,
+    parse_number,
+    parse_seconds,
+    read_text,
+)
 from storyqa.features.records import Dataset
 
 T = TypeVar("T")
 Spellings = Mapping[str, Sequence[str]]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 
 AS_GIVEN = "_given"  # a cell in which a reader keeps a whole row; no column's name starts like it
 
@@ -56,28 +61,14 @@ class Row(NamedTuple):
         return FaultError(self.file, self.record, problem, remedy)
 
     def number(self, column: str) -> float:
-        return self._number(self(column), column)
+        return parse_number(self(column), column, self.file, self.record)
 
     def seconds(self, column: str) -> float | None:
-        """From 75.5, 1:15.5 or 0:01:15.5; None for an empty cell."""
-        if not (text := self(column)):
-            return None
         if column in self.times_of_day:
             problem = f"the {column} is stored as hours:minutes, and may mean minutes:seconds"
             remedy = "Write it as seconds or in full, such as 0:01:15, in a cell formatted as text"
             raise self.fault(problem, remedy)
-        parts = text.replace(",", ".").split(":") if ":" in text else [text]
-        if len(parts) > 3 or text.startswith("-"):
-            raise self.fault(f"the {column} {text!r} is not a time", "Write 75.5 or 1:15.5")
-        return sum(self._number(part, column) * 60.0**n for n, part in enumerate(parts[::-1]))
-
-    def _number(self, text: str, column: str) -> float:
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            problem = f"the comma in the {column} {text!r} could mark decimals or thousands"
-            raise self.fault(problem, "Use a decimal point, and no other separator")
-        if "." not in text:
-            text = text.replace(",", ".")
-        return finite(text, self.file, f"{self.record}, {column}")
+        return parse_seconds(self(column), column, self.file, self.record)
 
 
 def read_table(

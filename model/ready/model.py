@@ -17,12 +17,13 @@ from torch import Tensor, nn
 from storyqa.model.coattention import CoAttention
 from storyqa.model.example import Evidence
 from storyqa.model.packing.packed import Packed
-from storyqa.model.ready.batch import CUE_COUNT, ReadyBatch, ReadyCollator
+from storyqa.model.ready.batch import CUE_COUNT, Learned, ReadyBatch, ReadyCollator
 from storyqa.model.ready.reader import Reader
 from storyqa.model.scorer import Scorer, Standardise
 
 # Of the reader, the sentences and the pictures. With these, the probabilities are calibrated.
 _WEIGHTS = (0.32, 0.28, 1.0)
+_STEERED = len(_WEIGHTS) + 1  # training lets the question change those, and the gate
 _SUPPORT, _SUPPORT_SPREAD = 0.45, 0.05  # the cosine at which g is a half, and how fast it turns
 _LEAST_SHARE = 0.1  # a source that counts for less than this is not given as evidence
 
@@ -44,14 +45,14 @@ class ReadyModel(Scorer):
         limits, box_width = collate.limits, collate.box_width
         self.standardise = Standardise(box_width)
         # From the question: changes to the three weights and the gate, and a focus by cues.
-        self.steering = nn.Linear(sentence_width, len(_WEIGHTS) + 1 + CUE_COUNT)
+        self.steering = nn.Linear(sentence_width, _STEERED + CUE_COUNT)
         self.look = nn.Linear(sentence_width, box_width, bias=False)  # what an option looks like
         self.text_projection = nn.Linear(sentence_width + 3, limits.width)
         self.video_projection = nn.Linear(box_width + CUE_COUNT, limits.width)
+        layers = limits.layers if collate.is_trainable else 0
         self.text_blocks, self.video_blocks = (
             nn.ModuleList(
-                CoAttention(limits.width, limits.heads, limits.dropout)
-                for _ in range(limits.layers)
+                CoAttention(limits.width, limits.heads, limits.dropout) for _ in range(layers)
             )
             for _ in range(2)
         )
@@ -67,40 +68,40 @@ class ReadyModel(Scorer):
         return self._score(batch).scores
 
     def _score(self, batch: ReadyBatch) -> _Scored:
-        pictures = self.standardise(batch.pictures.values) * batch.has_pictures[:, None, None]
-        steering = self.steering(batch.question).float()
-        changes, leaning, by_cues = steering.split([len(_WEIGHTS), 1, CUE_COUNT], 1)
-        weights = [
-            w * change.exp() for w, change in zip(_WEIGHTS, changes.split(1, 1), strict=True)
-        ]
+        match = batch.picture_match
+        steering = match.new_zeros(len(match), _STEERED)
+        added: Tensor | float = 0.0
+        if learned := batch.learned:
+            pictures = self.standardise(batch.pictures.values) * batch.has_pictures[:, None, None]
+            steering, by_cues = self.steering(learned.question).float().tensor_split([_STEERED], 1)
+            match = match + (learned.picture_cues * by_cues[:, None]).sum(2)[:, None]
+            match = match + self.look(learned.options) @ pictures.mT * pictures.size(2) ** -0.5
+            if self.text_blocks:
+                added = self._co_attend(learned, pictures, batch.is_option.shape)
+        *changes, leaning = steering.split(1, 1)
+        weights = [w * change.exp() for w, change in zip(_WEIGHTS, changes, strict=True)]
 
         read = torch.zeros_like(batch.line_score)
         if self.reader and batch.prompts:
             read = read.index_copy(0, batch.is_read, self.reader(batch.prompts, read.size(1)))
         said = weights[0] * read + weights[1] * batch.line_score
-
-        match = batch.picture_match + (batch.picture_cues * by_cues[:, None]).sum(2)[:, None]
-        match = match + self.look(batch.options) @ pictures.mT * pictures.size(2) ** -0.5
         match = match.masked_fill(~batch.pictures.real[:, None], -torch.inf)
         seen = weights[2] * match.logsumexp(2)
 
         support = (batch.line_support - _SUPPORT) / _SUPPORT_SPREAD
         gate = torch.sigmoid(support * self.collate.settings.gate + leaning[:, 0])
         gate = torch.where(batch.has_pictures, gate * batch.has_lines, 1.0)
-        scores = gate[:, None] * said + (1 - gate[:, None]) * seen
-        if self.text_blocks:
-            scores = scores + self._co_attend(batch, pictures)
+        scores = gate[:, None] * said + (1 - gate[:, None]) * seen + added
         return _Scored(scores.masked_fill(~batch.is_option, -torch.inf), gate, match)
 
-    def _co_attend(self, batch: ReadyBatch, pictures: Tensor) -> Tensor:
+    def _co_attend(self, given: Learned, pictures: Tensor, shape: torch.Size) -> Tensor:
         """The paper's equations 4 to 8, over sentence vectors and pictures."""
-        video_rows = batch.video.within.unpad(torch.cat([pictures, batch.picture_cues], 2))
-        text = Packed(self.text_projection(batch.text_rows), batch.text)
-        video = Packed(self.video_projection(video_rows), batch.video)
+        video_rows = given.video.within.unpad(torch.cat([pictures, given.picture_cues], 2))
+        text = Packed(self.text_projection(given.text_rows), given.text)
+        video = Packed(self.video_projection(video_rows), given.video)
         for text_block, video_block in zip(self.text_blocks, self.video_blocks, strict=True):
             text, video = text_block(text, video), video_block(video, text)
-        s_v = self.video_score(video.maximum(batch.is_option.shape))
-        s_l = self.text_score(text.maximum(batch.is_option.shape))
+        s_v, s_l = self.video_score(video.maximum(shape)), self.text_score(text.maximum(shape))
         scores: Tensor = (s_v.float() + s_l).squeeze(2)
         return scores
 

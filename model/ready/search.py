@@ -6,6 +6,7 @@ likely a moment is to be the one asked about, going by time and by whose it is.
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.settings import ReadySettings
 from storyqa.model.words import Overlap, named_in, stems
 
-VERSION = "1"  # change it whenever the same question or line would give other texts
+WORDING_VERSION = "1"  # change it whenever the same question or line would give other texts
 
 _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)(?<!\bMrs\.)\s+|(?<=。)(?=.)"
@@ -30,7 +31,8 @@ _SIDES = {"before": -1, "prior to": -1, "after": 1, "while": 0, "when": 0}
 
 Floats = NDArray[np.float32]
 
-LINES, FRAMES = "sentences", "captions"  # the stages whose vectors are in `Segment.vectors`
+# The stages that give a text its `Segment.vectors`: to be matched with lines, and with pictures.
+AS_SENTENCE, AS_PICTURE = "sentences", "captions"
 
 _SHARPNESS = 40.0  # turns a cosine between sentences into a logit
 _REDUNDANCY = 0.3  # how much a sentence loses for being like one that is already chosen
@@ -99,18 +101,21 @@ def passages_of(example: Example) -> list[Passage]:
     found = []
     for stream, lines in (("subtitles", example.subtitles), ("meta", example.meta)):
         for line in lines:
-            for text, vector in zip(sentences(line.text), line.vectors[LINES], strict=True):
+            for text, vector in zip(sentences(line.text), line.vectors[AS_SENTENCE], strict=True):
                 found.append(Passage(stream, Segment(text, line.ids[:0], *line[2:5]), vector))
     return sorted(found, key=lambda passage: passage.segment.start)
 
 
-def retrieve(
+def search(
     example: Example,
     settings: ReadySettings,
     most_tokens: int,
     most_pictures: int,
     count_tokens: Callable[[str], int],
 ) -> Found:
+    """Without options, the question's own text is what is searched for."""
+    if not example.options:
+        example = replace(example, options=[_as_option(example.question)])
     passages, count = passages_of(example), len(example.options)
     line_focus, picture_focus = _focus(example, passages, settings)
     kept: list[int] = []
@@ -118,7 +123,9 @@ def retrieve(
     if passages:
         vectors = np.stack([passage.vector for passage in passages])
         # Option by option: a matrix product would round differently in another order.
-        asked, alone = np.stack([o.vectors[LINES] @ vectors.T for o in example.options], axis=1)
+        asked, alone = np.stack(
+            [o.vectors[AS_SENTENCE] @ vectors.T for o in example.options], axis=1
+        )
         match = _SHARPNESS * asked + _FOCUS_ON_LINES * line_focus
         mentions = _mentions(example, passages)
         line_score, support = match.max(1), float(np.maximum(alone, asked * mentions).max())
@@ -134,10 +141,15 @@ def retrieve(
     return Found(chosen, match[:, kept], line_score, support, shown, seen[:, shown])
 
 
+def _as_option(question: Segment) -> Segment:
+    """In each space, its last vector is that of its whole text."""
+    return question._replace(vectors={k: rows[[-1, -1]] for k, rows in question.vectors.items()})
+
+
 def _seen(example: Example) -> Floats:
     """[K, pictures]. Small things are lost in a whole frame, so its best region counts too."""
     pictures = _unit(example.vectors)
-    captions = [option.vectors[FRAMES].mean(0) for option in example.options]
+    captions = [option.vectors[AS_PICTURE].mean(0) for option in example.options]
     seen = np.stack([pictures @ caption for caption in captions])
     if frames := [number for number, box in enumerate(example.boxes) if REGIONS in box.vectors]:
         regions = _unit(np.stack([example.boxes[number].vectors[REGIONS] for number in frames]))
@@ -217,9 +229,12 @@ def _by_time(
     if not asked.event:
         return np.zeros(len(moments))
     # Where the event is: the lines if one of them says it, and else the pictures.
-    said = np.array([one.vector @ example.question.vectors[LINES][1] for one in passages])
+    said = np.array([one.vector @ example.question.vectors[AS_SENTENCE][1] for one in passages])
     if example.boxes and said.max(initial=0) < _QUOTED:
-        events, logits = example.boxes, _unit(example.vectors) @ example.question.vectors[FRAMES][0]
+        events, logits = (
+            example.boxes,
+            _unit(example.vectors) @ example.question.vectors[AS_PICTURE][0],
+        )
     else:
         events, logits = [passage.segment for passage in passages], _SHARPNESS * said
     chance = np.exp(logits - logits.max())

@@ -72,7 +72,7 @@ def notes_on_streams(example: Example, settings: Settings, is_trained: bool) -> 
     lacking = [s for s in STREAMS if getattr(settings.streams, s) and not present[s]]
     if is_trained:
         return [f"the run was trained with {s}, and this clip has {_LACKS[s]}." for s in lacking]
-    return ["this clip has no subtitles (--subtitles)."] * ("subtitles" in lacking)
+    return ["this clip has no subtitles (--subtitles)."] if "subtitles" in lacking else []
 
 
 def notes_on_limits(example: Example, settings: Settings) -> list[str]:
@@ -83,7 +83,7 @@ def notes_on_limits(example: Example, settings: Settings) -> list[str]:
             f"it searched all {counted(len(lines), 'line')}, and read the {limits.max_tokens}"
         )
         note = f"{searched} tokens that fit the question best (model.max_tokens)."
-        return [note] * (token_count(lines) > limits.max_tokens)
+        return [note] if token_count(lines) > limits.max_tokens else []
     kept = builder.within_limits(example, settings)
     meta = example.meta if settings.story.time else distinct(example.meta)
     notes = _cut("subtitles", example.subtitles, kept.subtitles) + _cut("meta", meta, kept.meta)

@@ -3,7 +3,6 @@
 import csv
 import html
 import io
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -12,24 +11,22 @@ import srt
 
 from storyqa.features.faults import UserError
 from storyqa.features.files import write_file
-from storyqa.features.media.footage import shot_place
 from storyqa.features.records import Line
 from storyqa.pipeline.runtime.progress import say
-from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.table.cast import PEOPLE
-
-SAVED_STAGES = ("speech", "detections", "cast")
+from storyqa.pipeline.stages.stage import Job
+from storyqa.pipeline.stages.table.people import PEOPLE
+from storyqa.pipeline.stages.table.text import transcripts
 
 _BOX_COLUMNS = "video time left top right bottom name behaviour emotion".split()
 
 
-def save_annotations(plan: Plan, folder: Path) -> list[Path]:
-    """Those stages' shards must be fresh. No file is ever replaced."""
-    used, files = {stage.name for stage in plan.stages}, {}
+def save_annotations(job: Job, folder: Path) -> list[Path]:
+    """The stages of speech and people must have run. No file is ever replaced."""
+    used, files = {stage.name for stage in job.stages}, {}
     if "speech" in used:
-        for video, lines in _transcripts(plan).items():
+        for video, lines in transcripts(job).items():
             files[(folder / video).with_suffix(".srt")] = _subtitles(lines)
-    if "detections" in used and (rows := list(_box_rows(plan))):
+    if "detections" in used and (rows := list(_box_rows(job))):
         table = io.StringIO()
         # Empty columns of labels would ask for a meta stream.
         width = None if any(any(row[-2:]) for row in rows) else -2
@@ -50,14 +47,6 @@ def save_annotations(plan: Plan, folder: Path) -> list[Path]:
     return [path for path in files if path not in taken]
 
 
-def _transcripts(plan: Plan) -> dict[str, set[Line]]:
-    found: dict[str, set[Line]] = defaultdict(set)
-    for text in (text for group in plan.summary.groups for text in plan.text(group)):
-        if text.subtitles and (video := shot_place(text.id)[0]) in plan.summary.spoken:
-            found[video].update(text.subtitles)
-    return found
-
-
 def _subtitles(lines: Iterable[Line]) -> str:
     cues = [
         srt.Subtitle(
@@ -68,9 +57,9 @@ def _subtitles(lines: Iterable[Line]) -> str:
     return str(srt.compose(cues))
 
 
-def _box_rows(plan: Plan) -> Iterator[list[str]]:
+def _box_rows(job: Job) -> Iterator[list[str]]:
     """With those that a table gave, so that the new file can take that table's place."""
-    shots = [shot for group in plan.summary.groups for shot in plan.shots(group, PEOPLE)]
+    shots = [shot for group in job.groups for shot in job.shots(group, PEOPLE)]
     for frame in (frame for shot in sorted(shots, key=lambda s: s.id) for frame in shot.frames):
         # The "./" keeps a spreadsheet from taking a name for a formula or a number.
         video = frame.source if frame.source[0].isalpha() else f"./{frame.source}"

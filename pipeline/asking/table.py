@@ -2,9 +2,10 @@
 
 import csv
 import io
+import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import cache
@@ -15,20 +16,18 @@ from typing import Any
 
 import msgspec
 
-from storyqa.features.faults import Fault, FaultError, UserError, raise_together
-from storyqa.features.files import write_file
+from storyqa.features.faults import FaultError, UserError, raise_together
+from storyqa.features.files import Pathlike, write_file
 from storyqa.features.media.library import Library, media_files
 from storyqa.features.media.options import row_options
 from storyqa.features.media.questions import QUESTION_SPELLINGS, right_answers, row_level
 from storyqa.features.media.tables import Row, read_table
 from storyqa.features.records import Dataset, tidy
 from storyqa.features.settings import DataSettings
-from storyqa.features.tokens import MAX_TOKENS, Tokenize
 from storyqa.pipeline.asking.answer import Answer
-from storyqa.pipeline.asking.clip import Pathlike, Query
-from storyqa.pipeline.runtime import tables
-from storyqa.pipeline.runtime.progress import counted, say
+from storyqa.pipeline.runtime.progress import clock, counted, say
 from storyqa.pipeline.scoring.metrics import Scores, level_title, tally
+from storyqa.pipeline.stages.film import Query
 
 MAX_QUESTIONS = 100_000
 
@@ -46,6 +45,7 @@ class QuestionTable:
         required = ("question",) if is_one_video else ("video", "question")
         self.rows = read_table(path, required, dataset, QUESTION_SPELLINGS, MAX_QUESTIONS)
         root = (videos.parent if is_one_video else videos) if videos else path.parent
+        self.folder = None if is_one_video else root
         library = cache(lambda: Library(root, media_files(root), settings, dataset))
         self.queries: dict[Path, list[Query]] = defaultdict(list)
         asked = self.rows
@@ -60,7 +60,9 @@ class QuestionTable:
                     video = _require_named(row, videos)
                 elif not (video := root / row("video")).is_file():
                     video = root / library().source(row)
-                self.queries[video].append(Query(row("question"), row_options(row), row))
+                span = row.seconds("start"), row.seconds("end")
+                query = Query(row("question"), row_options(row), *span, row.file, row.record)
+                self.queries[Path(os.path.normpath(video))].append(query)
         for notice in dataset.notices:
             say(notice)
         raise_together(dataset.faults, subject="The table")
@@ -77,7 +79,7 @@ class AnsweredTable:
 
     def __init__(self, table: QuestionTable, answers: Iterable[Answer]) -> None:
         """The `answers` are to the first of the table's queries, in their order."""
-        records = [query.row.record for own in table.queries.values() for query in own]
+        records = [query.record for own in table.queries.values() for query in own]
         by_record = dict(zip(records, answers, strict=False))
         self._rows, self.answers = table.rows, [by_record.get(row.record) for row in table.rows]
         marks = [
@@ -184,16 +186,6 @@ def writable(name: Pathlike) -> Path:
     return path
 
 
-def length_faults(queries: Iterable[Query], tokenizer: Callable[[], Tokenize]) -> Iterator[Fault]:
-    """A token takes at least a byte, so the tokenizer is seldom needed."""
-    tokenizer = cache(tokenizer)
-    for question, options, row in queries:
-        texts = [tidy(text) for text in (question, *options) if len(text.encode()) >= MAX_TOKENS]
-        if texts and (most := max(map(len, tokenizer()(texts)))) > MAX_TOKENS:
-            problem = f"it or an option has {most} tokens, over the limit of {MAX_TOKENS}"
-            yield row.fault(problem, "Shorten it").fault
-
-
 def _require_named(row: Row, video: Path) -> Path:
     name = Path(tidy(row("video")).replace("\\", "/")).name.casefold()
     if name not in ("", tidy(video.name).casefold(), tidy(video.stem).casefold()):
@@ -220,7 +212,7 @@ def _result(answer: Answer | None) -> list[Any]:
         answer.options[answer.prediction],
         round(answer.probabilities[answer.prediction], 3),
         # With "at", a spreadsheet does not turn a single time into a time of day.
-        ", ".join(dict.fromkeys(f"at {tables.clock(moment.start)}" for moment in moments)),
+        ", ".join(dict.fromkeys(f"at {clock(moment.start)}" for moment in moments)),
         " | ".join(moment.text for moment in moments if moment.text),
         " ".join(answer.notes),
     ]

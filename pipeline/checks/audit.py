@@ -8,22 +8,22 @@ import joblib
 import numpy as np
 from msgspec import Struct
 
-from storyqa.features.datasets import read_dataset
+from storyqa.features.datasets import read_dataset, recognise
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.media.frames import read_frames
 from storyqa.features.pictures import visible_part
 from storyqa.features.records import SPLITS, Dataset, Frame, label_order
-from storyqa.features.tokens import ShotText, length_fault
-from storyqa.model.example import STREAMS, Example, Segment, token_count
+from storyqa.features.tokens import ShotText, length_faults
+from storyqa.model.example import STREAMS, token_count
 from storyqa.model.selection import distinct
 from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.scoring.metrics import level_title
-from storyqa.pipeline.stages.clips import clip_text
-from storyqa.pipeline.stages.index import Index, build_index
+from storyqa.pipeline.stages.examples import text_example
+from storyqa.pipeline.stages.index import build_index
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.table.tokens import TokenizerSpec
+from storyqa.pipeline.stages.table.text import TOKENS
 
 _FRAMES_IN_A_TASK = 64
 
@@ -49,11 +49,11 @@ class Clocks(Struct):
     median_offset: float  # seconds by which the middle of the lines follows that of the frames
 
     def __str__(self) -> str:
+        advice = ". If frames are numbered, check data.frame_rate"
         return (
             f"Clocks: lines and frames overlap in {self.agreeing:,} of {self.shots:,} shots; "
             f"the median line is {self.median_offset:+.1f} s from its shot's frames"
-            + ". If frames are numbered, check data.frame_rate"
-            * (self.agreeing < 0.9 * self.shots)
+            + (advice if self.agreeing < 0.9 * self.shots else "")
         )
 
 
@@ -107,9 +107,9 @@ class Audit(Struct):
 
 def audit_dataset(plan: Plan) -> Audit:
     settings = plan.settings
-    format_name = plan.source.format(settings.data)
+    format_name = recognise(plan.source.root, settings.data)
     dataset = read_dataset(plan.source.root, format_name, settings.data)
-    plan.index = Index(build_index(dataset, format_name))  # of its sound records
+    plan.index = build_index(dataset, format_name)  # of its sound records
     settings = plan.switch_off_absent_streams().settings
     questions = sorted(
         dataset.questions, key=lambda q: (SPLITS.index(q.split), label_order(q.level))
@@ -157,7 +157,7 @@ def audit_dataset(plan: Plan) -> Audit:
 
 def _are_given(video: str, plan: Plan) -> bool:
     """Whether its boxes are known before the detector has run."""
-    return not plan.summary.boxes_from_detector or video in plan.summary.boxed
+    return not plan.inventory.boxes_from_detector or video in plan.inventory.boxed
 
 
 def _clocks(dataset: Dataset) -> Clocks | None:
@@ -205,7 +205,7 @@ def _check(root: Path, frames: Sequence[Frame]) -> tuple[list[Fault], int]:
 def _cuts(plan: Plan, dataset: Dataset, faults: list[Fault]) -> dict[str, Cut]:
     settings = plan.settings
     try:
-        tokenize = TokenizerSpec().load(plan.encoders.location(TokenizerSpec()))
+        tokenize = plan.load(TOKENS.encoder)
     except UserError as error:
         faults.append(Fault("encoders.text", "", "the cuts cannot be measured", str(error)[:-1]))
         return {}
@@ -219,14 +219,10 @@ def _cuts(plan: Plan, dataset: Dataset, faults: list[Fault]) -> dict[str, Cut]:
     builder = builder_for(settings)
     cuts = {stream: Cut() for stream in STREAMS}
     for question in dataset.questions:
-        asked, *options = (Segment(text, ids[text]) for text in (question.text, *question.options))
-        faults += length_fault(
-            question, [len(piece.ids) for piece in (asked, *options)], dataset.files
-        )
-        subtitles, meta = clip_text(
-            question, [texts[s] for s in question.shots], ids, settings.streams
-        )
-        whole = Example(asked, options, subtitles, meta, [], np.empty((0, 0), np.float32))
+        whole = text_example(question, [texts[s] for s in question.shots], ids, settings.streams)
+        lengths = [len(piece.ids) for piece in (whole.question, *whole.options)]
+        faults += length_faults(lengths, dataset.files[question.split], f"id {question.id}")
+        subtitles, meta, _ = whole.streams
         kept = builder.within_limits(whole, settings)
         cuts["subtitles"].add(token_count(subtitles), token_count(kept.subtitles))
         cuts["meta"].add(

@@ -51,7 +51,12 @@ def _sets_of(work: WorkFolder, run: Run) -> list[str]:
 
 def sets_table(sets: list[ListedSet]) -> str:
     rows = [
-        [s.name + " *" * s.recorded, s.made_with, str(len(s.runs)), tables.megabytes(s.bytes)]
+        [
+            f"{s.name} *" if s.recorded else s.name,
+            s.made_with,
+            str(len(s.runs)),
+            tables.megabytes(s.bytes),
+        ]
         for s in sets
     ]
     note = "* Recorded by `features`. `storyqa sets --remove NAME` removes a set."
@@ -79,7 +84,8 @@ def list_run(finder: RunFinder, name: str) -> Listed:
             listed.difficulty_average = results.metrics.difficulty_average
         elif validated == (evaluation.split.fingerprint(), code_version()):
             listed.difficulty_average = evaluation.checkpoint.state.best
-        listed.questions = len(evaluation.split) * (listed.difficulty_average is not None)
+        if listed.difficulty_average is not None:
+            listed.questions = len(evaluation.split)
     return listed
 
 

@@ -1,23 +1,51 @@
-"""The `storyqa` command. Each subcommand imports its work when it runs, so `--help` is instant."""
+"""The `storyqa` command. A subcommand is imported only to be run, so `--help` is instant."""
 
 import atexit
 import os
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import click
 
 from storyqa.features.faults import UserError
 from storyqa.model import UnsuitableError
-from storyqa.pipeline.cli import answering, data, housekeeping, studies, training
 from storyqa.pipeline.runtime.process import tune_process
+
+COMMANDS = {  # in the order of use, each with its module
+    "sample": ("checks", "Write a small generated drama."),
+    "audit": ("checks", "Check a dataset."),
+    "inspect": ("checks", "Show questions as a model will get them."),
+    "features": ("features", "Bring the shards up to date."),
+    "status": ("housekeeping", "Say what is stale and why."),
+    "train": ("training", "Train a run, or resume it."),
+    "eval": ("training", "Score a run or an export."),
+    "ablate": ("studies", "Run a study."),
+    "compare": ("studies", "Tabulate runs."),
+    "report": ("studies", "Write a run's report."),
+    "ask": ("answering", "Answer a question on a video, or a table of questions."),
+    "save": ("answering", "Write transcripts and detections, to be corrected."),
+    "export": ("answering", "Write a run as a folder that answers elsewhere."),
+    "runs": ("housekeeping", "List or remove runs."),
+    "sets": ("housekeeping", "List or remove feature sets."),
+}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of use
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> Any:
+        if name not in COMMANDS:
+            return None
+        members = vars(import_module(f"{__name__}.{COMMANDS[name][0]}")).values()
+        return next(one for one in members if isinstance(one, click.Command) and one.name == name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -49,26 +77,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="storyqa")
 def storyqa() -> None:
     """Answer multiple-choice questions about the story in a video."""
-
-
-for command in (
-    data.sample,
-    data.audit,
-    data.inspect,
-    data.features,
-    data.status,
-    training.train,
-    training.evaluate,
-    studies.ablate,
-    studies.compare,
-    studies.report,
-    answering.ask,
-    answering.save,
-    answering.export,
-    housekeeping.runs,
-    housekeeping.sets,
-):
-    storyqa.add_command(command)
 
 
 def main() -> None:

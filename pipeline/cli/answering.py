@@ -1,14 +1,16 @@
 """The commands that put a model to use."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from storyqa.pipeline.ask import Answerer
+from storyqa.pipeline.asking.saving import save_annotations
+from storyqa.pipeline.asking.table import AnsweredTable, checked_output, partial_output
 from storyqa.pipeline.cli.common import Common, common_options, run_option
-
-if TYPE_CHECKING:
-    from storyqa.pipeline.ask import Answerer
+from storyqa.pipeline.stages.update import require_fresh
+from storyqa.pipeline.store.export import export_run
+from storyqa.pipeline.store.runs import Run
 
 _PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -56,7 +58,6 @@ def ask(
       storyqa ask film.mp4 --question "Where is the key?" --option "in a box" --option "on a hook"
       storyqa ask films --questions questions.xlsx --output answers.xlsx --report answers.html
     """
-    from storyqa.pipeline.asking.table import AnsweredTable, checked_output, partial_output
 
     if table is None:
         if video is None or question is None or not options or output:
@@ -105,8 +106,6 @@ def save(
       storyqa save drafts --video film.mp4
       storyqa save drafts --work work
     """
-    from storyqa.pipeline.asking.saving import save_annotations
-    from storyqa.pipeline.stages.update import require_fresh
 
     if video:
         files = _answerer(common, None, cache).save(video, folder, cast=cast)
@@ -119,9 +118,7 @@ def save(
     common.show({"saved": list(map(str, files))}, "\n".join(lines))
 
 
-def _answerer(common: Common, run: str | None, cache: Path | None) -> "Answerer":
-    from storyqa.pipeline.ask import Answerer
-    from storyqa.pipeline.store.runs import Run
+def _answerer(common: Common, run: str | None, cache: Path | None) -> Answerer:
 
     folder = Run.named(common.work, run).path if run else None
     return Answerer(folder, cache, work=common.work_path, configs=common.configs, sets=common.sets)
@@ -138,8 +135,6 @@ def export(common: Common, folder: Path, run: str) -> None:
     Example:
       storyqa export my-model --run longer
     """
-    from storyqa.pipeline.store.export import export_run
-    from storyqa.pipeline.store.runs import Run
 
     held = export_run(Run.named(common.work, run), folder)
     lines = [f"Exported. Use it with: storyqa ask --run {folder} ..."]

@@ -4,15 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import msgspec
 
-if TYPE_CHECKING:
-    from storyqa.pipeline.config import Settings
-    from storyqa.pipeline.evaluation.finder import RunFinder
-    from storyqa.pipeline.stages.plan import Plan
-    from storyqa.pipeline.store.workdir import WorkFolder
+from storyqa.pipeline.config import Settings
+from storyqa.pipeline.evaluation.finder import RunFinder
+from storyqa.pipeline.layers import layered
+from storyqa.pipeline.models.builder import require_known_kind
+from storyqa.pipeline.stages.index import DataSource
+from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.store.workdir import WorkFolder
 
 data_option = click.option(
     "--data", type=click.Path(path_type=Path), help="The dataset's folder. Default: the last one."
@@ -34,33 +37,26 @@ class Common:
     as_json: bool
 
     @property
-    def work(self) -> "WorkFolder":
-        from storyqa.pipeline.store.workdir import WorkFolder
+    def work(self) -> WorkFolder:
 
         return WorkFolder(self.work_path)
 
-    def settings(self) -> "Settings":
+    def settings(self) -> Settings:
         """What `features` recorded, under what the command line gives."""
-        from storyqa.pipeline.layers import layered
-        from storyqa.pipeline.models.builder import require_known_kind
 
         settings = layered(self.work.manifest().settings, self.configs, self.sets)
         require_known_kind(settings)
         return settings
 
-    def plan(self, data: Path | None) -> "Plan":
-        from storyqa.pipeline.stages.plan import Plan
-        from storyqa.pipeline.stages.source import DataSource
+    def plan(self, data: Path | None) -> Plan:
 
         return Plan(self.work, self.settings(), DataSource(self.work, data))
 
-    def finder(self) -> "RunFinder":
-        from storyqa.pipeline.evaluation.finder import RunFinder
+    def finder(self) -> RunFinder:
 
         return RunFinder(self.work, self.configs, self.sets)
 
     def show(self, summary: object, text: str) -> None:
-        import msgspec
 
         click.echo(msgspec.json.encode(summary).decode() if self.as_json else text)
 

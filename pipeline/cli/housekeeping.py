@@ -1,12 +1,45 @@
 """The commands that list what a work folder holds, and remove what is named."""
 
+from fnmatch import filter as matching
+from glob import escape
+from pathlib import Path
+
 import click
 
 from storyqa.features.faults import UserError
-from storyqa.pipeline.cli.common import Common, common_options
+from storyqa.pipeline.checks.listing import list_run, list_sets, runs_table, sets_table
+from storyqa.pipeline.cli.common import Common, common_options, data_option
+from storyqa.pipeline.stages.update import describe
+from storyqa.pipeline.stages.update import status as stale_shards
+from storyqa.pipeline.store.runs import Run
+from storyqa.pipeline.store.sets import feature_sets
+from storyqa.pipeline.store.workdir import writing_shards
 
 _names = click.argument("names", nargs=-1)
 _remove = click.option("--remove", is_flag=True, help="Remove those that NAMES give.")
+
+
+@click.command()
+@common_options
+@data_option
+def status(common: Common, data: Path | None) -> None:
+    """Say what is stale and why, and list the feature sets.
+
+    \b
+    Example:
+      storyqa status --work work
+    """
+
+    plan = common.plan(data)
+    stale, sets = stale_shards(plan), list_sets(common.work)
+    fresh = not any(stale.values())
+    lines = [describe(stage, shards) for stage, shards in stale.items()]
+    if not plan.source.is_present:
+        lines.append(f"The raw data is not in {plan.source.root}, so it was not compared.")
+    if not fresh:
+        lines.append("Run `make features` to bring them up to date.")
+    lines += ["", sets_table(sets)] if sets else []
+    common.show({"fresh": fresh, "stale": stale, "sets": sets}, "\n".join(lines))
 
 
 @click.command()
@@ -21,8 +54,6 @@ def runs(common: Common, names: tuple[str, ...], remove: bool) -> None:
       storyqa runs
       storyqa runs --remove longer
     """
-    from storyqa.pipeline.checks.listing import list_run, runs_table
-    from storyqa.pipeline.store.runs import Run
 
     chosen = _chosen(names, common.work.run_names(), remove, "run")
     if not remove:
@@ -34,8 +65,9 @@ def runs(common: Common, names: tuple[str, ...], remove: bool) -> None:
     for run in (Run(common.work.run(name)) for name in chosen):
         with run.training():
             run.discard()
-        stays = run.path.is_dir() and any(run.path.iterdir())
-        lines.append(f"Removed {run.path}." + " Files that storyqa did not write stay." * stays)
+        lines.append(f"Removed {run.path}.")
+        if run.path.is_dir() and any(run.path.iterdir()):
+            lines.append("Files that storyqa did not write stay.")
     common.show({"removed": chosen}, "\n".join(lines))
 
 
@@ -51,8 +83,6 @@ def sets(common: Common, names: tuple[str, ...], remove: bool) -> None:
       storyqa sets
       storyqa sets --remove boxes.1a2b3c4d5e
     """
-    from storyqa.pipeline.checks.listing import list_sets, sets_table
-    from storyqa.pipeline.store.sets import feature_sets
 
     found = list_sets(common.work)
     chosen = _chosen(names, [one.name for one in found], remove, "feature set")
@@ -60,25 +90,22 @@ def sets(common: Common, names: tuple[str, ...], remove: bool) -> None:
     if not remove:
         common.show(listed, sets_table(listed) if listed else f"{common.work.path} has no shards.")
         return
-    with common.work.writing_shards():
+    with writing_shards(common.work.shards):
         for one in feature_sets(common.work):
             if one.name in chosen:
                 one.remove()
-    lines = [
-        f"Removed {one.name}."
-        + f" Using {', '.join(one.runs)} will build it again." * bool(one.runs)
-        for one in listed
-    ]
+    lines = [f"Removed {one.name}." for one in listed]
+    if readers := sorted({run for one in listed for run in one.runs}):
+        lines.append(f"Using {', '.join(readers)} will build its sets again.")
     common.show({"removed": chosen}, "\n".join(lines))
 
 
 def _chosen(names: tuple[str, ...], known: list[str], remove: bool, noun: str) -> list[str]:
     """What is removed must be named in full: a pattern only lists."""
-    from fnmatch import filter as matching
 
     if remove and not names:
         raise UserError(f"Name each {noun} to remove.")
-    found = {n: [n] * (n in known) if remove else matching(known, n) for n in names}
+    found = {name: matching(known, escape(name) if remove else name) for name in names}
     if unknown := [name for name, own in found.items() if not own]:
         raise UserError(f"There is no {noun} {unknown[0]!r}. There are: {', '.join(known)}.")
     return list(dict.fromkeys(one for own in found.values() for one in own)) if names else known

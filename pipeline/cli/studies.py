@@ -12,6 +12,11 @@ from storyqa.pipeline.cli.common import (
     run_option,
     split_option,
 )
+from storyqa.pipeline.layers import layered
+from storyqa.pipeline.report.page import write_page
+from storyqa.pipeline.study.compare import compare as compare_entries
+from storyqa.pipeline.study.entries import gather_entries
+from storyqa.pipeline.study.study import Study
 
 format_option = click.option(
     "--format",
@@ -47,9 +52,7 @@ def ablate(
     Example:
       storyqa ablate streams --seed 0 --seed 1 --format markdown
     """
-    from storyqa.pipeline.layers import layered
     from storyqa.pipeline.runtime.world import init_world
-    from storyqa.pipeline.study.study import Study
 
     work, runtime = common.work, common.settings().runtime
     base = layered(work.manifest().settings, common.configs)
@@ -89,8 +92,6 @@ def compare(
     Example:
       storyqa compare default longer --reference default
     """
-    from storyqa.pipeline.study.compare import compare as compare_entries
-    from storyqa.pipeline.study.entries import gather_entries
 
     entries, variants, about = gather_entries(common.finder(), runs, split, common.settings())
     comparison = compare_entries(entries, variants, split, about, reference, published, by)
@@ -118,7 +119,6 @@ def report(
     other = finder.open(against, split) if against else None
 
     from storyqa.pipeline.report.content import gather
-    from storyqa.pipeline.report.page import write_page
     from storyqa.pipeline.runtime.world import init_world
 
     with init_world(evaluation.settings.runtime) as world:

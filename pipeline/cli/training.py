@@ -12,6 +12,12 @@ from storyqa.pipeline.cli.common import (
     run_option,
     split_option,
 )
+from storyqa.pipeline.models.builder import require_known_kind
+from storyqa.pipeline.runtime.tables import percent
+from storyqa.pipeline.stages.index import DataSource
+from storyqa.pipeline.stages.update import update_for_run
+from storyqa.pipeline.store.runs import Run
+from storyqa.pipeline.training.settings import training_plan, training_settings
 
 
 @click.command()
@@ -39,11 +45,6 @@ def train(
     Example:
       storyqa train --run longer --config story --set train.epochs=8
     """
-    from storyqa.pipeline.models.builder import require_known_kind
-    from storyqa.pipeline.stages.source import DataSource
-    from storyqa.pipeline.stages.update import update_for_run
-    from storyqa.pipeline.store.runs import Run
-    from storyqa.pipeline.training.settings import training_plan, training_settings
 
     work, path = common.work, common.work.run(run)
     settings = training_settings(work, Run(path), common.configs, common.sets, restart, start_from)
@@ -52,7 +53,6 @@ def train(
     if update_features or data:
         update_for_run(plan)
 
-    from storyqa.pipeline.runtime.tables import percent
     from storyqa.pipeline.runtime.world import init_world
     from storyqa.pipeline.training.setup import RunSetup
 

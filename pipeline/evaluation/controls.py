@@ -9,25 +9,25 @@ import numpy as np
 
 from storyqa.features.records import Label, Question
 from storyqa.model.example import STREAMS, Example, Segment
-from storyqa.model.settings import StreamSettings
 from storyqa.pipeline.scoring.metrics import Scores, tally
-from storyqa.pipeline.stages.splits import Item, Items, Split
+from storyqa.pipeline.stages.examples import Item
+from storyqa.pipeline.stages.splits import Items, Split
 
 SWAPPED, SHUFFLED = "another clip's {}", "shuffled time"
 REFERENCES = LONGEST, CHANCE = "longest answer", "chance"  # no model is involved in these
 
 
-def altered_splits(split: Split, streams: StreamSettings) -> dict[str, Items]:
-    used = [stream for stream in STREAMS if getattr(streams, stream)]
+def altered_splits(split: Split) -> dict[str, Items]:
+    used = split.settings.streams.on
     altered: dict[str, Items] = {}
-    if donors := _donors([split.question(number) for number in range(len(split))]):
+    if donors := _donors(split.questions()):
         altered = {SWAPPED.format(stream): _Swapped(split, stream, donors) for stream in used}
     return altered | ({SHUFFLED: _Shuffled(split)} if used else {})
 
 
 def reference_scores(split: Split) -> dict[str, Scores]:
     """What can be had without reading the question. Ties count as a fair draw."""
-    questions = [split.question(number) for number in range(len(split))]
+    questions = split.questions()
 
     def expected(candidates: Callable[[Question], Sequence[int]]) -> Scores:
         return tally(
@@ -105,9 +105,8 @@ class _Shuffled:
         orders = [random.permutation(len(segments)) for segments in example.streams]
         subtitles, meta, boxes = map(_at_each_others_times, example.streams, orders)
         vectors = example.vectors[orders[-1]]
-        return Item(
-            question, Example(example.question, example.options, subtitles, meta, boxes, vectors)
-        )
+        shuffled = replace(example, subtitles=subtitles, meta=meta, boxes=boxes, vectors=vectors)
+        return Item(question, shuffled)
 
 
 def _at_each_others_times(segments: Sequence[Segment], order: Iterable[int]) -> list[Segment]:

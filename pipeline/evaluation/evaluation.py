@@ -45,7 +45,7 @@ class Evaluation:
         self.split = Split.of(plan, split, settings)
         if not self.split:
             raise UserError(f"The dataset has no {split} questions. Choose another split.")
-        self._data, self._columns = self.split.fingerprint(), plan.index.columns(split)
+        self._data, self._columns = self.split.fingerprint(), plan.columns(split)
         width = next((rows.shape[1] for rows in self.split.box_vectors()), None)
         if width not in (None, checkpoint.config.box_width):
             raise UserError(
@@ -113,7 +113,7 @@ class Evaluation:
     def _controls(self, world: "World") -> dict[str, Scores]:
         found = {
             name: score(self._score(items, world, name.capitalize()).predictions)
-            for name, items in altered_splits(self.split, self.settings.streams).items()
+            for name, items in altered_splits(self.split).items()
         }
         return {name: s for name, s in found.items() if s} | reference_scores(self.split)
 
@@ -141,7 +141,7 @@ class Evaluation:
         precision: str,
         source: str,
     ) -> Results:
-        scores, summary = score(predictions), self.plan.summary
+        scores, summary = score(predictions), self.plan.inventory
         lacking = self.plan.empty_streams(self.split.name)
         metrics = Metrics(
             run=self.run.path.name,
@@ -161,7 +161,7 @@ class Evaluation:
             source=source,
             code=code_version(),
             overrides=self._overrides,
-            streams=[s for s in STREAMS if getattr(self.settings.streams, s) and s not in lacking],
+            streams=[stream for stream in self.settings.streams.on if stream not in lacking],
             precision=precision,
         )
         return Results(metrics, predictions)
@@ -171,7 +171,10 @@ class Evaluation:
         return changed(self.run.settings(self.checkpoint), self.settings)
 
     def _notes_on_data(self, lacking: list[str]) -> list[str]:
-        notes, size = list(self.plan.about.notes), self.plan.summary.split_sizes()[self.split.name]
+        notes, size = (
+            list(self.plan.about.notes),
+            self.plan.inventory.split_sizes()[self.split.name],
+        )
         notes += self.plan.stage_notes()
         if self._is_elsewhere:
             notes.insert(0, f"Scored on the dataset {self.plan.source.root.name}.")

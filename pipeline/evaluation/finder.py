@@ -7,17 +7,16 @@ from msgspec.structs import replace
 
 from storyqa.features.files import fingerprint
 from storyqa.features.settings import DataSettings
-from storyqa.pipeline.config import Settings, SubsetSettings, changed
+from storyqa.pipeline.config import Settings, SubsetSettings, changed, unusual
 from storyqa.pipeline.evaluation.evaluation import Evaluation
 from storyqa.pipeline.evaluation.results import read_results
 from storyqa.pipeline.layers import MAY_CHANGE, layered, scoring_settings
 from storyqa.pipeline.models.builder import builder_for
+from storyqa.pipeline.stages.index import DataSource
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.source import DataSource
 from storyqa.pipeline.stages.update import require_fresh, update_for_run
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run
-from storyqa.pipeline.store.sets import unusual
 from storyqa.pipeline.store.workdir import WorkFolder
 
 

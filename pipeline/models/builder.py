@@ -16,6 +16,7 @@ from storyqa.features.files import file_digest, fingerprint
 from storyqa.model.example import Example, token_count
 from storyqa.model.selection import select
 from storyqa.model.settings import StorySettings
+from storyqa.pipeline import stages
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import ModelConfig
@@ -43,8 +44,8 @@ class Builder:
     def build(self, config: ModelConfig) -> "Scorer":
         raise NotImplementedError
 
-    def new(self, config: ModelConfig, training: Split) -> tuple["Scorer", ModelConfig]:
-        """A model to train, and its config with anything that `load` will need."""
+    def new(self, config: ModelConfig, training: Split | None) -> tuple["Scorer", ModelConfig]:
+        """With its config, and there anything that `load` will need. `ask` has no `training`."""
         return self.build(config), config
 
     def load(self, config: ModelConfig, weights: Mapping[str, "Tensor"]) -> "Scorer":
@@ -134,6 +135,5 @@ def builder_for(settings: Settings) -> Builder:
 @cache
 def code_version() -> str:
     """Of the source that turns shards into scores. Nobody can forget to raise it."""
-    here = Path(__file__).parent
-    folders = Path(model.__file__).parent, here, here.with_name("stages")
+    folders = [Path(part.__path__[0]) for part in (model, stages)] + [Path(__file__).parent]
     return fingerprint([file_digest(path) for one in folders for path in sorted(one.rglob("*.py"))])

@@ -8,30 +8,37 @@ import torch
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from storyqa.features.encoders.pretrained import Tokenizer
 from storyqa.features.faults import UserError
+from storyqa.model.example import Example
+from storyqa.model.ready.search import AS_PICTURE, AS_SENTENCE
 from storyqa.model.scorer import Scorer, Standardise
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.stages.splits import Split
+from storyqa.pipeline.stages.stage import Job
+from storyqa.pipeline.stages.table.text import TOKENS
 from storyqa.pipeline.store.checkpoint import Checkpoint, ModelConfig
 from storyqa.pipeline.store.runs import checkpoint_path
 
 
-def new_model(
-    settings: Settings, encoders: dict[str, str], tokenizer: Path, training: Split
-) -> tuple[Scorer, ModelConfig]:
+def new_model(job: Job, training: Split) -> tuple[Scorer, ModelConfig]:
+    settings = job.settings
     if settings.train.start_from:
-        return _continued(settings, encoders)
+        return _continued(settings, job.pins)
     mean, deviation = _box_statistics(training.box_vectors(), settings.streams.video)
-    tokens = Tokenizer(tokenizer)
-    config = ModelConfig(settings, encoders, len(mean), tokens.size, tokens.markers)
+    config = _config(job, settings, training[0].example, len(mean))
     model, config = builder_for(settings).new(config, training)
     for module in model.modules():
         if isinstance(module, Standardise):
             module.mean.copy_(torch.from_numpy(mean))
             module.deviation.fill_(deviation)
     return model, config
+
+
+def untrained_model(job: Job, settings: Settings, example: Example) -> Scorer:
+    """For answering examples as wide as this one, and not for training."""
+    config = _config(job, settings, example, example.vectors.shape[1] or 1)
+    return builder_for(settings).new(config, None)[0].eval()
 
 
 def load_model(checkpoint: Checkpoint, settings: Settings) -> Scorer:
@@ -47,6 +54,17 @@ def load_model(checkpoint: Checkpoint, settings: Settings) -> Scorer:
             f"The model in {checkpoint.path} has another shape than these settings give. Start "
             f"from its own: FROM={checkpoint.path.parent}. Or train with its settings and code."
         ) from error
+
+
+def _config(job: Job, settings: Settings, example: Example, box_width: int) -> ModelConfig:
+    tokenizer, vectors = job.load(TOKENS.encoder), example.options[0].vectors
+    if AS_PICTURE in vectors and box_width not in (1, vectors[AS_PICTURE].shape[1]):
+        raise UserError(
+            f"This model needs vectors in the space of {settings.encoders.image}. "
+            "Set encoders.image to the model that made the imported ones."
+        )
+    width = vectors[AS_SENTENCE].shape[1] if AS_SENTENCE in vectors else 0
+    return ModelConfig(settings, job.pins, box_width, tokenizer.size, tokenizer.markers, {}, width)
 
 
 def _continued(settings: Settings, encoders: dict[str, str]) -> tuple[Scorer, ModelConfig]:

@@ -1,14 +1,17 @@
 """Builds the word baselines, on GloVe or on the text encoder's own embedding table."""
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 from msgspec.structs import replace
 from torch import Tensor
 
 from storyqa.features.encoders.glove import read_glove
 from storyqa.features.encoders.hub import WEIGHTS, fetch
+from storyqa.features.encoders.pretrained import load_pretrained
 from storyqa.features.records import SPLITS
 from storyqa.model.baselines.batch import WordCollator, WordScorer, whole_names
 from storyqa.model.example import Example
@@ -36,9 +39,9 @@ class WordBuilder(Builder):
         use_fast_kernels(model)
         return model
 
-    def new(self, config: ModelConfig, training: Split) -> tuple[WordScorer, ModelConfig]:
+    def new(self, config: ModelConfig, training: Split | None) -> tuple[WordScorer, ModelConfig]:
         settings = config.settings
-        cast = sorted({name for _, example in training for name in example.cast})
+        cast = sorted({name for _, example in training or () for name in example.cast})
         if settings.model.word_vectors:
             vocabulary, table = _glove(settings, training, cast)
             source = f"GloVe, from {Path(settings.model.word_vectors).name}"
@@ -61,11 +64,11 @@ class WordBuilder(Builder):
         return {"the word vectors": [Path(glove)]} if glove else super().starting_files(settings)
 
 
-def _glove(settings: Settings, training: Split, cast: list[str]) -> tuple[list[str], Tensor]:
+def _glove(settings: Settings, training: Split | None, cast: list[str]) -> tuple[list[str], Tensor]:
+    splits = [training.text_of(name) for name in SPLITS] if training else []
     needed = {
         word
-        for name in SPLITS
-        for _, example in training.text_of(name)
+        for _, example in chain(*splits)
         for segment in (example.question, *example.options, *example.moments)
         for word in words(segment.text)
     }
@@ -80,11 +83,9 @@ def _glove(settings: Settings, training: Split, cast: list[str]) -> tuple[list[s
 
 def _embedding_table(name: str) -> Tensor:
     """Centred, and scaled like GloVe, so that the same learning rates suit both."""
-    from transformers import AutoModel
-
-    from storyqa.features.encoders.pretrained import load_pretrained
-
-    network = load_pretrained(AutoModel, fetch(name, WEIGHTS, "encoders.text"), "encoders.text")
+    network = load_pretrained(
+        transformers.AutoModel, fetch(name, WEIGHTS, "encoders.text"), "encoders.text"
+    )
     table: Tensor = network.get_input_embeddings().weight.detach()
     table = table - table.mean(0)
     return table * (_GLOVE_DEVIATION / table.std())

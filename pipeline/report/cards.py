@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,10 @@ from typing import Any
 from storyqa.features.faults import Fault
 from storyqa.features.media.frames import read_frames
 from storyqa.features.pictures import Picture, visible_part
-from storyqa.features.records import Frame
+from storyqa.features.records import Frame, Question
 from storyqa.model.example import Evidence, Example
 from storyqa.pipeline.runtime.progress import progress_bar
-from storyqa.pipeline.scoring.metrics import Prediction, level_title
-from storyqa.pipeline.stages.splits import Item
+from storyqa.pipeline.scoring.metrics import level_title
 
 _MOST_PICTURES = 4000  # about 6 kB each; past this, questions get fewer than three
 _THUMBNAIL = 288, 216
@@ -27,19 +27,20 @@ class Cards:
     def __init__(self) -> None:
         self.questions: list[dict[str, Any]] = []
         self._pictures: list[str] = []
+        self._drawn: dict[Path, Drawn] = defaultdict(dict)  # by the folder of the frames
         self._scripts: dict[Script, int] = {}  # the questions on a scene share one
 
     def add(
         self,
         root: Path,
-        items: Iterable[Item],
-        predictions: Sequence[Prediction],
+        items: Iterable[tuple[Question, Example]],
+        choices: Sequence[tuple[list[float], int]],
         evidence: Sequence[Sequence[Evidence]],
     ) -> None:
         boxes = [[one.segment.origin for one in own if one.stream == "video"] for own in evidence]
         shown = max(1, (_MOST_PICTURES - len(self._pictures)) // len(boxes))
         drawn = self._draw(root, [row for own in boxes for row in own[:shown]])
-        for (question, example), prediction, own in zip(items, predictions, evidence, strict=True):
+        for (question, example), chosen, own in zip(items, choices, evidence, strict=True):
             streams = ("subtitles", example.subtitles), ("meta", example.meta)
             script = tuple(
                 (name, line.start, line.text) for name, lines in streams for line in lines
@@ -55,7 +56,7 @@ class Cards:
                     "characters": sorted(example.cast),
                     "script": self._scripts.setdefault(script, len(self._scripts)),
                     "evidence": [_evidence(one, drawn) for one in own],
-                    **choice(prediction),
+                    **choice(*chosen),
                 }
             )
 
@@ -65,8 +66,8 @@ class Cards:
 
     def _draw(self, root: Path, rows: Sequence[Picture]) -> Drawn:
         """Thumbnails of the frames that can still be read. The page does without the others."""
-        frames = [Frame(*key, ()) for key in sorted({(row.source, row.time) for row in rows})]
-        drawn = {}
+        drawn = self._drawn[root]
+        frames = [Frame(*key, ()) for key in sorted({(r.source, r.time) for r in rows} - {*drawn})]
         with progress_bar("Drawing frames", len(frames), "frame", leave=False) as bar:
             for frame, image in zip(frames, read_frames(root, frames), strict=True):
                 bar.update()
@@ -88,9 +89,8 @@ def with_a_still(example: Example, evidence: Sequence[Evidence]) -> list[Evidenc
     return [Evidence("video", nearest, math.nan), *evidence]  # JSON holds that as null
 
 
-def choice(prediction: Prediction) -> dict[str, Any]:
-    probabilities = [round(share, 4) for share in prediction.probabilities]
-    return {"probabilities": probabilities, "prediction": prediction.prediction}
+def choice(probabilities: Sequence[float], prediction: int) -> dict[str, Any]:
+    return {"probabilities": [round(one, 4) for one in probabilities], "prediction": prediction}
 
 
 def _evidence(one: Evidence, drawn: Drawn) -> dict[str, Any]:

@@ -30,12 +30,13 @@ def gather(
     (metrics, predictions), scored = evaluation.evaluate(world, controls, explain=with_data)
     about, cards = evaluation.plan.about, Cards()
     if with_data:
-        cards.add(evaluation.plan.source.root, evaluation.split, *scored)
+        choices = [(one.probabilities, one.prediction) for one in predictions]
+        cards.add(evaluation.plan.source.root, evaluation.split, choices, scored.evidence)
     content: dict[str, Any] = {
         "title": metrics.run,
         "facts": [("Model", _model(evaluation)), ("Data", _data(evaluation, metrics))],
         "notes": metrics.notes,
-        "terms": "" if evaluation.plan.summary.is_sample else about.terms or _ANY_TERMS,
+        "terms": "" if evaluation.plan.inventory.is_sample else about.terms or _ANY_TERMS,
         "levels": {level_title(level): meaning for level, meaning in about.levels.items()},
         "settings": evaluation.settings.portable().as_toml().decode(),
         "log": read_log(evaluation.run.log),
@@ -50,7 +51,7 @@ def gather(
         their_metrics, theirs = other.stored() or other.evaluate(world)[0]
         require_same_questions(metrics.run, predictions, their_metrics.run, theirs)
         for card, prediction in zip(cards.questions, theirs, strict=False):
-            card["other"] = choice(prediction)
+            card["other"] = choice(prediction.probabilities, prediction.prediction)
         own_notes = [note for note in their_metrics.notes if note not in metrics.notes]
         unlike = changed(evaluation.settings.portable(), other.settings.portable())
         if changes := [f"{key}={value}" for key, value in unlike.items()]:
@@ -105,7 +106,8 @@ def _controls(evaluation: Evaluation, metrics: Metrics) -> list[tuple[str, list[
     for question, example in evaluation.split if altered else ():
         streams = dict(zip(STREAMS, example.streams, strict=True))
         names = [SWAPPED.format(stream) for stream, own in streams.items() if own]
-        names += [SHUFFLED] * any(len({one.start for one in own}) > 1 for own in streams.values())
+        if any(len({one.start for one in own}) > 1 for own in streams.values()):
+            names.append(SHUFFLED)
         touched |= {(name, level) for name in names for level in (str(question.level), None)}
     rows = []
     for name, values in _columns(altered):

@@ -2,51 +2,18 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 import msgspec
 
-from storyqa.features.faults import UserError
 from storyqa.features.files import write_file
-from storyqa.pipeline.asking.answer import Answer
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import model_name
-from storyqa.pipeline.report.cards import Cards
 
 _SCRIPTS = ("elements.js", "charts.js", "tables.js", "cards.js", "browser.js")
-_SIGNATURE = b'<meta name="generator" content="storyqa">'
-
-
-def checked_page(path: Path) -> Path:
-    """A page of storyqa's may be replaced, and no other file."""
-    if path.exists():
-        with path.open("rb") as file:
-            if _SIGNATURE not in file.read(256):
-                raise UserError(
-                    f"{path} is not a report, and would be replaced. Name another file."
-                )
-    return path
-
-
-def write_answers(
-    path: Path, cards: Cards, answers: Sequence[Answer], settings: Settings, weighing: str
-) -> None:
-    """The page of `ask`, which has the cards alone."""
-    for number, (card, answer) in enumerate(zip(cards.questions, answers, strict=True), 1):
-        card.update(id=str(number), level="", notes=answer.notes)
-    clips = list(dict.fromkeys(card["clip"] for card in cards.questions))
-    model = f"{describe_model(settings)}. Answered by {Path(answers[0].model).name}."
-    content = {
-        "title": clips[0] if len(clips) == 1 else f"{len(clips):,} videos",
-        "facts": [("Model", model)],
-        "terms": "Share it only if you may share the video.",
-        "settings": settings.portable().as_toml().decode(),
-        "weighing": weighing,
-    }
-    write_page(path, content | cards.content())
 
 
 def write_page(path: Path, content: Mapping[str, object]) -> None:
@@ -68,10 +35,11 @@ def write_page(path: Path, content: Mapping[str, object]) -> None:
 def describe_model(settings: Settings) -> str:
     settings = settings.portable()
     encoders, streams, parts = settings.encoders, settings.streams, []
-    if settings.model.kind == "ready":
-        reads = encoders.reader and (streams.subtitles or streams.meta or not streams.video)
-        parts += [f"{encoders.sentences} and {encoders.reader} for text"] * bool(reads)
-    else:
+    if settings.model.kind != "ready":
         parts.append(f"{settings.model.word_vectors or encoders.text} for text")
-    parts += [f"{encoders.imported or encoders.image} for pictures"] * streams.video
-    return f"The “{model_name(settings)}” model" + f", with {', and '.join(parts)}" * bool(parts)
+    elif encoders.reader and streams.on != ["video"]:
+        parts.append(f"{encoders.sentences} and {encoders.reader} for text")
+    if streams.video:
+        parts.append(f"{encoders.imported or encoders.image} for pictures")
+    name = f"The “{model_name(settings)}” model"
+    return f"{name}, with {', and '.join(parts)}" if parts else name

@@ -21,7 +21,8 @@ from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.world import World
-from storyqa.pipeline.stages.splits import Item, Items
+from storyqa.pipeline.stages.examples import Item
+from storyqa.pipeline.stages.splits import Items
 
 Collate = Callable[[Sequence[Example]], Tensors]
 

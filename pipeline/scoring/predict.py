@@ -1,4 +1,4 @@
-"""Runs a model over questions. Validation, evaluation, the report and `ask` all come here."""
+"""Runs a model over questions. Validation, evaluation, the report and `ask` come here."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,9 +10,9 @@ from torch import Tensor
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
 from storyqa.features.records import Question
-from storyqa.model.example import Evidence
+from storyqa.model.example import Evidence, Example
 from storyqa.model.scorer import Scorer
-from storyqa.pipeline.config import Settings
+from storyqa.pipeline.config import RuntimeSettings, Settings
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.runtime.world import World
@@ -57,7 +57,7 @@ def score_questions(
             pending.append((one.questions, scores.float().softmax(1)))
             bar.update(len(one.questions))
     predictions = [
-        _prediction(question, row)
+        Prediction.of(question, *_choice(question, row))
         for questions, rows in pending
         for question, row in zip(questions, rows.tolist(), strict=True)
     ]
@@ -69,7 +69,18 @@ def score_questions(
     )
 
 
-def _prediction(question: Question, row: Sequence[float]) -> Prediction:
+@torch.no_grad()
+def answer_alone(
+    model: Scorer, question: Question, example: Example, runtime: RuntimeSettings
+) -> tuple[list[float], int, list[Evidence]]:
+    """The probabilities, the choice and the evidence, which no other question can change."""
+    device = hardware.chosen_device(runtime)
+    with hardware.mixed_precision(device, hardware.precision(runtime, device, lowered=False)):
+        scores, [evidence] = model.explain(model.collate([example]).to(device))
+    return *_choice(question, scores[0].float().softmax(0).tolist()), _heaviest(evidence)
+
+
+def _choice(question: Question, row: Sequence[float]) -> tuple[list[float], int]:
     probabilities = list(row[: len(question.options)])
     if not sum(probabilities) > 0:
         raise UserError(
@@ -81,7 +92,7 @@ def _prediction(question: Question, row: Sequence[float]) -> Prediction:
         range(len(probabilities)),
         key=lambda i: (probabilities[i], fingerprint(question.options[i])),
     )
-    return Prediction.of(question, probabilities, best)
+    return probabilities, best
 
 
 def _heaviest(found: Sequence[Evidence]) -> list[Evidence]:

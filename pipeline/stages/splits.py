@@ -3,8 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,22 +18,14 @@ from storyqa.features.tokens import (
     CATALOG,
     CatalogEntry,
     QuestionNotes,
-    ShotNotes,
     question_key,
     shot_key,
 )
-from storyqa.model.example import Example, Segment
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.stages.clips import clip_text
+from storyqa.pipeline.stages.examples import Item, read_item
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.stage import Stage
-from storyqa.pipeline.stages.table import all_stages
+from storyqa.pipeline.stages.stage import Stage, all_stages
 from storyqa.pipeline.store.sets import FeatureSet
-
-
-class Item(NamedTuple):
-    question: Question
-    example: Example
 
 
 class Items(Protocol):
@@ -45,24 +37,24 @@ class Items(Protocol):
 class Split:
     """Holds a few bytes for each question. Text and vectors are read when they are asked for.
 
-    `sets` are those of the stages in use, in their order.
+    `sets` are those of the stages in use, in their order. `root` is the dataset's folder.
     """
 
-    def __init__(self, sets: Sequence[FeatureSet], name: str, settings: Settings) -> None:
-        self.name, self.settings, self._streams = name, settings, settings.streams
+    def __init__(
+        self, sets: Sequence[FeatureSet], name: str, settings: Settings, root: Path = Path()
+    ) -> None:
+        self.name, self.settings, self._root = name, settings, root
         self._sets = {one.stage: one for one in sets}
         self._open: dict[tuple[int, str, str], Shard] = {}
         self._headers: dict[tuple[str, str], Header] = {}
-
-        subset = settings.subset
-        levels = set(map(str, subset.levels if name != "test" else ()))
+        levels = set(map(str, settings.subset.levels if name != "test" else ()))
         entries = [
             (entry.id, shard)
             for shard in self._sets["tokens"].shard_names()
             for entry in self._catalog(shard)
             if not levels or str(entry.level) in levels
         ]
-        if limit := getattr(subset, name, 0):  # the same questions for every seed and model
+        if limit := getattr(settings.subset, name, 0):  # the same for every seed and model
             entries = sorted(entries, key=lambda entry: fingerprint(entry[0]))[:limit]
         self._entries: list[tuple[Label, str]] = sorted(entries, key=lambda e: label_order(e[0]))
         # Opened now, so that a later rebuild is noticed.
@@ -75,7 +67,7 @@ class Split:
     @classmethod
     def of(cls, plan: Plan, name: str, settings: Settings | None = None) -> "Split":
         sets = [plan.feature_set(stage) for stage in plan.stages]
-        return cls(sets, name, settings or plan.settings)
+        return cls(sets, name, settings or plan.settings, plan.source.root)
 
     def text_of(self, name: str) -> "Split":
         """Another split of the same shards, with its text alone."""
@@ -92,34 +84,26 @@ class Split:
 
     def __getitem__(self, number: int) -> Item:
         question_id, shard = self._entries[number]
-        tokens, key = self._shard("tokens", shard), question_key(self.name, question_id)
-        notes = tokens.notes(key, QuestionNotes)
-        question, ids = notes.question, _cut(tokens.rows(key), notes.lengths)
-        asked, *options = map(Segment, (question.text, *question.options), ids)
-        no_vectors = np.empty((0, 0), np.float32)
-        example = Example(asked, options, *self._text(tokens, question), [], no_vectors)
-        for stage in self._stages_of[shard]:
-            example = stage.read(example, question, self._shard(stage.name, shard))
-        return Item(question, example)
+        key, text = question_key(self.name, question_id), self._shard("tokens", shard)
+        return read_item(key, text, self._read(shard), self.settings.streams, self._root)
 
     @property
     def ids(self) -> list[Label]:
         return [question_id for question_id, _ in self._entries]
 
-    def question(self, number: int) -> Question:
-        question_id, shard = self._entries[number]
-        key = question_key(self.name, question_id)
-        return self._shard("tokens", shard).notes(key, QuestionNotes).question
+    def questions(self) -> list[Question]:
+        return [
+            self._shard("tokens", shard).notes(question_key(self.name, key), QuestionNotes).question
+            for key, shard in self._entries
+        ]
 
     def fingerprint(self) -> str:
         """Of these questions and their clips, and of nothing else in the shards."""
-        checksums = []
+        checksums, streams = [], self.settings.streams
         for shard, questions, shots in self._by_shard():
-            tokens = self._shard("tokens", shard)
-            has_text = self._streams.subtitles or self._streams.meta
-            own = list(map(tokens.notes_checksum, [*questions, *map(shot_key, shots * has_text)]))
-            for stage in self._stages_of[shard]:
-                opened = self._shard(stage.name, shard)
+            text = map(shot_key, shots if streams.subtitles or streams.meta else ())
+            own = list(map(self._shard("tokens", shard).notes_checksum, [*questions, *text]))
+            for stage, opened in self._read(shard):
                 own += map(opened.notes_checksum, stage.keys(opened, questions, shots))
             checksums.append(fingerprint(own))
         return fingerprint(checksums)
@@ -127,21 +111,12 @@ class Split:
     def box_vectors(self) -> Iterator[NDArray[np.float32]]:
         """Those of each shot that a question is about, once."""
         for shard, questions, shots in self._by_shard():
-            for stage in self._stages_of[shard]:
-                opened = self._shard(stage.name, shard)
+            for stage, opened in self._read(shard):
                 for key in stage.keys(opened, questions, shots) if stage.gives == "video" else ():
                     yield whole_vectors(opened.notes(key, PictureNotes), opened.rows(key))
 
-    def _text(self, tokens: Shard, question: Question) -> tuple[list[Segment], list[Segment]]:
-        texts = []
-        ids: dict[str, NDArray[np.int32]] = {}
-        for shot in question.shots if self._streams.subtitles or self._streams.meta else ():
-            notes = tokens.notes(shot_key(shot), ShotNotes)
-            if notes.lengths:
-                own = _cut(tokens.rows(shot_key(shot)), notes.lengths)
-                ids.update(zip(notes.text.pieces(), own, strict=True))
-                texts.append(notes.text)
-        return clip_text(question, texts, ids, self._streams)
+    def _read(self, shard: str) -> list[tuple[Stage, Shard]]:
+        return [(stage, self._shard(stage.name, shard)) for stage in self._stages_of[shard]]
 
     def _by_shard(self) -> Iterator[tuple[str, list[str], list[str]]]:
         """With the keys of its questions, and their shots."""
@@ -162,7 +137,3 @@ class Split:
             if self._headers.setdefault((stage, name), shard.header) != shard.header:
                 raise UserError(f"{shard.path} was rebuilt meanwhile. Run this command again.")
         return self._open[key]
-
-
-def _cut(ids: NDArray[np.int32], lengths: Sequence[int]) -> list[NDArray[np.int32]]:
-    return [ids[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]

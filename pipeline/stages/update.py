@@ -1,11 +1,8 @@
-"""`storyqa features`: brings the shards up to date, and does nothing else.
+"""`storyqa features`: brings a dataset's shards up to date, and refuses to use stale ones."""
 
-Encoders are imported where they are needed: torch takes longer to import than a check takes.
-"""
-
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,165 +10,44 @@ from msgspec.structs import replace
 from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import UserError, raise_together
 from storyqa.features.files import remove_files
-from storyqa.features.shards import DamagedShardError, write_shard
-from storyqa.pipeline.config import Settings
-from storyqa.pipeline.runtime.progress import say
-from storyqa.pipeline.stages.index import Index
-from storyqa.pipeline.stages.plan import Plan, describe
-from storyqa.pipeline.stages.source import DataSource
-from storyqa.pipeline.stages.stage import Stage
-from storyqa.pipeline.stages.table import all_stages
+from storyqa.features.records import Question
+from storyqa.features.shards import DamagedShardError, Held, Records, Shard, write_shard
+from storyqa.pipeline.config import Settings, unusual
+from storyqa.pipeline.runtime.progress import counted, say
+from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.stage import Stage, all_stages
 from storyqa.pipeline.store import sets
-from storyqa.pipeline.store.workdir import WorkFolder
+from storyqa.pipeline.store.workdir import writing_shards
 
 Stale = dict[str, dict[str, list[str]]]  # for each stage and stale shard, the reasons
 
-
-@dataclass
-class Outcome:
-    questions: dict[str, int] = field(default_factory=dict)
-    rebuilt: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # stage, shard, reasons
-    counts: dict[str, int] = field(
-        default_factory=lambda: {s.counted_as: 0 for s in all_stages().values() if s.counted_as}
-    )
+_REASONS_SHOWN = 6
 
 
-def update_features(
-    work: WorkFolder,
-    settings: Settings,
-    data: str | Path | None = None,
-    stages: Collection[str] = (),
-    replace_data: bool = False,
-) -> Outcome:
+def update_features(plan: Plan, stages: Collection[str] = (), replace_data: bool = False) -> Stale:
     """Runs `stages` (all by default) and those that they need, and records the settings."""
     if unknown := set(stages) - {"index", *all_stages()}:
-        raise UserError(
-            f"There is no stage {min(unknown)!r}. Use index, {', '.join(all_stages())}."
-        )
-    with work.writing_shards():
-        plan = Plan(work, settings, DataSource(work, data))
+        known = ", ".join(all_stages())
+        raise UserError(f"There is no stage {min(unknown)!r}. Use index, {known}.")
+    given = plan.settings  # recorded so, in order that a stream is used once the dataset has it
+    with writing_shards(plan.work.shards):
         if not replace_data:
-            require_same_dataset(plan)
+            _require_same_dataset(plan)
         raise_together(plan.switch_off_absent_streams().stream_faults())
-        # Recorded as given, so that a stream is used once the dataset has it.
-        return update(plan, stages, recorded=settings)
+        return _update(plan, stages, given)
 
 
 def update_for_run(plan: Plan, allow_empty_streams: bool = False) -> None:
     """Records no setting, so that nothing passes from one run to the next."""
-    with plan.work.writing_shards():
+    with writing_shards(plan.work.shards):
         if plan.source.is_present:
-            require_same_dataset(plan)
+            _require_same_dataset(plan)
             raise_together([] if allow_empty_streams else plan.stream_faults())
-            outcome = update(plan)
-            if any(outcome.counts.values()):
-                from storyqa.pipeline.stages.workers import release_encoders
+            _update(plan, (), None)
+    if plan.counts.total():
+        from storyqa.pipeline.stages.workers import release_encoders
 
-                release_encoders()
-
-
-def update(
-    plan: Plan,
-    only: Collection[str] = (),
-    recorded: Settings | None = None,
-    report: Callable[[str], None] = say,
-) -> Outcome:
-    """The caller holds the lock."""
-    if not plan.source.is_present:
-        raise UserError(f"The dataset is no longer in {plan.source.root}. Name it: DATA=FOLDER.")
-    outcome, work = Outcome(plan.summary.split_sizes()), plan.work
-    try:
-        stages = _with_upstream(plan, only)
-        announce_downloads([] if only else plan.downloads())
-        for stage in stages:
-            try_encoder(plan, stage)
-        why = plan.index_reasons()
-        outcome.rebuilt["index"] = {"index": why} if why else {}
-        report(describe("index", outcome.rebuilt["index"]))
-        if why and isinstance(records := plan.index.content, Mapping):
-            write_shard(sets.index_path(work, plan.settings.data), plan.index_inputs, records)
-            del plan.index, records  # what later stages need, they read group by group
-        _record(plan, stages, recorded)
-        for stage in stages:
-            wanted, target = plan.wanted(stage), plan.feature_set(stage)
-            plan.source.stamps.save()
-            stale = outcome.rebuilt[stage.name] = plan.stale(stage, wanted)
-            report(describe(stage.name, stale))
-            remove_files(target.shard(group) for group in stale if group not in wanted)
-            if to_build := {group: own for group, own in wanted.items() if group in stale}:
-                count = stage.build(plan, to_build)
-                if stage.counted_as:
-                    outcome.counts[stage.counted_as] += count
-    finally:
-        plan.source.stamps.save()
-    return outcome
-
-
-def try_encoder(plan: Plan, stage: Stage) -> None:
-    """An encoder that cannot be had, or cannot work, is refused before any work is done."""
-    if not (spec := stage.encoder):
-        return
-    is_new = plan.encoders.is_new(spec)
-    # What a download brings need not be what was recorded under that name.
-    may_differ = is_new or not plan.encoders.is_here(spec)
-    if may_differ and (wanted := plan.wanted(stage)) and (is_new or plan.stale(stage, wanted)):
-        from storyqa.pipeline.stages.workers import load_encoder
-
-        load_encoder(spec, plan)
-
-
-def require_same_dataset(plan: Plan) -> None:
-    """Another dataset would take the place of the recorded one's features."""
-    work, manifest = plan.work, plan.work.manifest()
-    if Path(manifest.data or plan.source.root).resolve() == plan.source.root.resolve():
-        return
-    for path in work.shards.glob("index*.h5"):
-        with suppress(DamagedShardError):
-            old, new = _questions(Index(lambda: path)), _questions(plan.index)  # noqa: B023
-            if 2 * len(old & new) >= len(old):
-                return
-            raise UserError(
-                f"{work.path} holds the features of {manifest.data}, and {plan.source.root} lacks "
-                f"{len(old - new):,} of its {len(old):,} questions.\n"
-                "Give another dataset a work folder of its own: WORK=FOLDER (--work FOLDER).\n"
-                "Or replace the dataset here: `make features DATA=FOLDER REPLACE=1` (--replace)."
-            )
-
-
-def _questions(index: Index) -> set[tuple[str, str]]:
-    groups = index.summary.groups
-    return {(one.clip, one.text) for group in groups for one in index.questions(group)}
-
-
-def _with_upstream(plan: Plan, only: Collection[str]) -> list[Stage]:
-    chosen = [stage for stage in plan.stages if not only or stage.name in only]
-    for stage in chosen:
-        chosen += [earlier for earlier in plan.upstream(stage) if earlier not in chosen]
-    return [stage for stage in plan.stages if stage in chosen]
-
-
-def _record(plan: Plan, stages: Sequence[Stage], recorded: Settings | None) -> None:
-    manifest, data = plan.work.manifest(), sets.unusual(plan.settings.data)
-    specs = [stage.encoder for stage in stages if stage.encoder]
-    found = list(dict.fromkeys(map(plan.encoders.identity, specs)))
-    described = {
-        plan.feature_set(stage).name: ", ".join(
-            [
-                *filter(None, (one.describe(plan) for one in (stage, *plan.upstream(stage)))),
-                *(f"data.{name}={value}" for name, value in data.items()),
-            ]
-        )
-        for stage in stages
-    }
-    manifest = replace(
-        manifest,
-        data=str(plan.source.root),
-        settings=recorded.recorded() if recorded else manifest.settings,
-        identities=[*(one for one in manifest.identities if one not in found), *found],
-        sets=manifest.sets | described,
-    )
-    homes = [plan.feature_set(stage) for stage in plan.stages if recorded]
-    sets.record(plan.work, manifest, homes)
+        release_encoders()
 
 
 def status(plan: Plan) -> Stale:
@@ -197,3 +73,123 @@ def require_fresh(plan: Plan, allow_empty_streams: bool = False, builds: bool = 
         "\n  ".join(["The shards are stale:", *lines])
         + f"\nRun `make features WORK={plan.work.path}{data}` (storyqa features)."
     )
+
+
+def describe(stage: str, stale: Mapping[str, Sequence[str]]) -> str:
+    if not stale:
+        return f"{stage}: up to date"
+    counts = Counter(reason for why in stale.values() for reason in why)
+    shown = [
+        reason if count == len(stale) else f"{reason} in {count}"
+        for reason, count in counts.most_common(_REASONS_SHOWN)
+    ]
+    if len(counts) > _REASONS_SHOWN:
+        shown.append(f"and {len(counts) - _REASONS_SHOWN} more")
+    amount = "" if stage == "index" else f"{counted(len(stale), 'shard')} "
+    return f"{stage}: {amount}stale ({'; '.join(shown)})"
+
+
+def try_encoders(plan: Plan, stages: Sequence[Stage]) -> None:
+    """An encoder that cannot be had, or cannot work, is refused before any work is done."""
+    encoders, untried = plan.encoders, []
+    for stage in stages:
+        if not (spec := stage.encoder):
+            continue
+        is_new = encoders.is_new(spec)
+        # What a download brings need not be what was recorded under that name.
+        may_differ = is_new or not encoders.is_here(spec)
+        if may_differ and (wanted := plan.wanted(stage)) and (is_new or plan.stale(stage, wanted)):
+            untried.append(spec)
+    announce_downloads(encoders.downloads(untried))
+    for spec in untried:
+        plan.load(spec)
+
+
+def _update(plan: Plan, only: Collection[str], recorded: Settings | None) -> Stale:
+    """The caller holds the lock."""
+    if not plan.source.is_present:
+        raise UserError(f"The dataset is no longer in {plan.source.root}. Name it: DATA=FOLDER.")
+    try:
+        stages = _with_upstream(plan, only)
+        try_encoders(plan, stages)
+        why = plan.index_reasons()
+        rebuilt: Stale = {"index": {"index": why} if why else {}}
+        say(describe("index", rebuilt["index"]))
+        if why and isinstance(plan.index, Held):
+            path = sets.index_path(plan.work, plan.settings.data)
+            write_shard(path, plan.index_inputs, plan.index)
+            plan.index = Shard(path)  # what stages need, they read group by group
+        _record(plan, stages, recorded)
+        for stage in stages:
+            rebuilt[stage.name] = _build(plan, stage)
+    finally:
+        plan.source.stamps.save()
+    return rebuilt
+
+
+def _build(plan: Plan, stage: Stage) -> dict[str, list[str]]:
+    wanted, target = plan.wanted(stage), plan.feature_set(stage)
+    plan.source.stamps.save()
+    stale = plan.stale(stage, wanted)
+    say(describe(stage.name, stale))
+    if groups := [group for group in wanted if group in stale]:
+        for group, records in stage.build(plan, groups):
+            write_shard(target.shard(group), wanted[group], records, plan.precisions[stage.name])
+        remove_files(target.parts())
+    # Only now, since a renamed video's records move from one shard to another.
+    remove_files(target.shard(group) for group in stale if group not in wanted)
+    return stale
+
+
+def _require_same_dataset(plan: Plan) -> None:
+    """Another dataset would take the place of the recorded one's features."""
+    work, manifest = plan.work, plan.work.manifest()
+    if Path(manifest.data or plan.source.root).resolve() == plan.source.root.resolve():
+        return
+    for path in work.shards.glob("index*.h5"):
+        with suppress(DamagedShardError):
+            old, new = _questions(Shard(path)), _questions(plan.index)
+            if 2 * len(old & new) >= len(old):
+                return
+            raise UserError(
+                f"{work.path} holds the features of {manifest.data}, and {plan.source.root} lacks "
+                f"{len(old - new):,} of its {len(old):,} questions.\n"
+                "Give another dataset a work folder of its own: WORK=FOLDER (--work FOLDER).\n"
+                "Or replace the dataset here: `make features DATA=FOLDER REPLACE=1` (--replace)."
+            )
+
+
+def _questions(index: Records) -> set[tuple[str, str]]:
+    keys = [key for key in index if key.startswith("questions/")]
+    return {(one.clip, one.text) for key in keys for one in index.notes(key, list[Question])}
+
+
+def _with_upstream(plan: Plan, only: Collection[str]) -> list[Stage]:
+    chosen = [stage for stage in plan.stages if not only or stage.name in only]
+    for stage in chosen:
+        chosen += [earlier for earlier in plan.upstream(stage) if earlier not in chosen]
+    return [stage for stage in plan.stages if stage in chosen]
+
+
+def _record(plan: Plan, stages: Sequence[Stage], recorded: Settings | None) -> None:
+    manifest = plan.work.manifest()
+    found = list(dict.fromkeys(plan.encoders.identity(s.encoder) for s in stages if s.encoder))
+    manifest = replace(
+        manifest,
+        data=str(plan.source.root),
+        settings=recorded.recorded() if recorded else manifest.settings,
+        identities=[*(one for one in manifest.identities if one not in found), *found],
+        sets=manifest.sets | {plan.feature_set(s).name: _in_words(plan, s) for s in stages},
+    )
+    sets.record(plan.work, manifest, [plan.feature_set(s) for s in plan.stages if recorded])
+
+
+def _in_words(plan: Plan, stage: Stage) -> str:
+    """What the stage's set is made with."""
+    words = [plan.settings.encoders.imported] if stage.name == "imported" else []
+    for spec in filter(None, (one.encoder for one in (stage, *plan.upstream(stage)))):
+        identity = plan.encoders.identity(spec)
+        size = "" if identity.size in (0, 224) else f" at {identity.size} pixels"
+        words.append(identity.name + size)
+    words += [f"data.{name}={value}" for name, value in unusual(plan.settings.data).items()]
+    return ", ".join(words)

@@ -25,8 +25,8 @@ from storyqa.pipeline.config import RuntimeSettings
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.encoders import EncoderSpec
-from storyqa.pipeline.stages.per_shot import ShotStage
-from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.reuse import ShotStage
+from storyqa.pipeline.stages.stage import Job
 
 _FRAMES_IN_A_TASK = {"cpu": 32, "cuda": 384}
 
@@ -44,35 +44,36 @@ class _Encoder(NamedTuple):
     runtime: RuntimeSettings
 
     @classmethod
-    def of(cls, spec: EncoderSpec, plan: Plan) -> "_Encoder":
-        location, identity = plan.encoders.location(spec), plan.encoders.identity(spec)
-        size = spec.size(plan.settings.encoders)
-        return cls(spec, location, identity.digest, size, plan.settings.runtime)
+    def of(cls, spec: EncoderSpec, job: Job) -> "_Encoder":
+        location, identity = job.encoders.location(spec), job.encoders.identity(spec)
+        size = spec.size(job.settings.encoders)
+        return cls(spec, location, identity.digest, size, job.settings.runtime)
 
 
-def load_encoder(spec: EncoderSpec, plan: Plan) -> Any:
+def load_encoder(spec: EncoderSpec, job: Job) -> Any:
     """Raises if the encoder cannot be had, or cannot work."""
-    encoder = _Encoder.of(spec, plan)
+    encoder = _Encoder.of(spec, job)
     return _load(encoder, hardware.chosen_device(encoder.runtime))
 
 
-def apply_to_frames(stage: ShotStage, plan: Plan, frames: Sequence[Frame]) -> Iterator[Any]:
-    """The result of the stage's encoder for each frame, in order, with its precision."""
-    encoder = _Encoder.of(stage.encoder, plan)
+def apply_to_frames(stage: ShotStage, job: Job, frames: Sequence[Frame]) -> Iterator[Any]:
+    """The result of the stage's encoder for each frame, in order."""
+    encoder = _Encoder.of(stage.encoder, job)
     runtime = encoder.runtime
     size = _FRAMES_IN_A_TASK[hardware.chosen_device(runtime).type] // stage.frame_cost or 1
     # Several tasks to a core even in a small job, so that the cores finish together.
     size = min(size, max(1, size // 8, len(frames) // (4 * hardware.cores(runtime))))
     tasks = _tasks(frames, size)
-    work = partial(_apply, encoder, plan.source.root, **stage.options)
+    work = partial(_apply, encoder, job.source.root, **stage.options)
     spread = _on_cluster if runtime.cluster else _in_threads
     with (
         progress_bar(stage.label, len(frames), stage.unit) as bar,
         spread(work, tasks, runtime) as results,
     ):
-        for result in results:
-            bar.update(len(result))
-            yield from result
+        for precision, own in results:
+            job.precisions[stage.name].add(precision)
+            bar.update(len(own))
+            yield from own
 
 
 def _tasks(frames: Sequence[Frame], size: int) -> list[list[Frame]]:
@@ -85,23 +86,24 @@ def _tasks(frames: Sequence[Frame], size: int) -> list[list[Frame]]:
     return tasks
 
 
-_Work = Callable[[Sequence[Frame]], list[Any]]
+_Done = tuple[str, list[Any]]  # the encoder's precision, and its results
+_Work = Callable[[Sequence[Frame]], _Done]
 
 
 @contextmanager
 def _in_threads(
     work: _Work, tasks: Sequence[Sequence[Frame]], runtime: RuntimeSettings
-) -> Iterator[Iterator[list[Any]]]:
+) -> Iterator[Iterator[_Done]]:
     """Decoding and torch both release the GIL, and threads share one copy of the weights."""
     cores = hardware.cores(runtime)
     jobs, threads_before = min(cores, len(tasks)), torch.get_num_threads()
     running, abandoned = threading.Semaphore(jobs), threading.Event()
 
-    def unless_abandoned(frames: Sequence[Frame]) -> list[Any]:
+    def unless_abandoned(frames: Sequence[Frame]) -> _Done:
         # OpenMP counts for each thread apart, and oneDNN's operators would take every core in each.
         torch.set_num_threads(cores // jobs)
         with running:
-            return [] if abandoned.is_set() else work(frames)
+            return ("", []) if abandoned.is_set() else work(frames)
 
     try:
         with _parallel(unless_abandoned, tasks, n_jobs=jobs, backend="threading") as results:
@@ -118,7 +120,7 @@ def _in_threads(
 @contextmanager
 def _on_cluster(
     work: _Work, tasks: Sequence[Sequence[Frame]], runtime: RuntimeSettings
-) -> Iterator[Iterator[list[Any]]]:
+) -> Iterator[Iterator[_Done]]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -139,7 +141,7 @@ def _on_cluster(
 @contextmanager
 def _parallel(
     work: _Work, tasks: Sequence[Sequence[Frame]], **options: Any
-) -> Iterator[Iterator[list[Any]]]:
+) -> Iterator[Iterator[_Done]]:
     with (
         joblib.parallel_config(**options),
         joblib.Parallel(return_as="generator", batch_size=1) as parallel,
@@ -152,16 +154,12 @@ def _parallel(
                 results.close()
 
 
-def _apply(encoder: _Encoder, root: Path, frames: Sequence[Frame], **options: Any) -> list[Any]:
+def _apply(encoder: _Encoder, root: Path, frames: Sequence[Frame], **options: Any) -> _Done:
     with _loading:
         devices = hardware.devices(encoder.runtime)
         loaded = _load(encoder, devices[next(_turns) % len(devices)])
     with hardware.explaining_memory("runtime.gpu_pictures, or runtime.jobs"):
-        return [(result, precision_of(loaded)) for result in loaded(root, frames, **options)]
-
-
-def precision_of(loaded: Any) -> str:
-    return dtype_name(getattr(loaded, "dtype", torch.float32))
+        return dtype_name(loaded.dtype), loaded(root, frames, **options)
 
 
 @lru_cache(maxsize=16)

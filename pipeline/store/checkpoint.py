@@ -1,6 +1,5 @@
 """A checkpoint is one safetensors file: weights, and as metadata all that rebuilds the model."""
 
-import re
 import zlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,8 @@ from safetensors.numpy import save_file
 
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint, replacing
-from storyqa.pipeline.config import LOCAL, Settings, changed
+from storyqa.pipeline.config import Settings, changed
+from storyqa.pipeline.store.migrations import migrate_checkpoint
 
 if TYPE_CHECKING:  # reading the metadata should not wait for torch
     from torch import Tensor
@@ -61,10 +61,6 @@ class _Metadata(msgspec.Struct, frozen=True):
     checksums: dict[str, int] = {}  # each tensor's CRC-32
 
 
-class DamagedCheckpointError(UserError):
-    pass
-
-
 class Checkpoint:
     """Keeps the file open, so that all it gives is of one file, even if a trainer replaces it."""
 
@@ -75,22 +71,21 @@ class Checkpoint:
         try:
             self._file: Any = safe_open(path, "numpy")
             stored = self._file.metadata() or {}
-            if msgspec.json.decode(stored["storyqa"])["format"] > FORMAT_VERSION:
+            given = msgspec.json.decode(stored["storyqa"])
+            if given["format"] > FORMAT_VERSION:
                 raise UserError(f"{path} was written by a newer storyqa. Upgrade storyqa.")
-            metadata = msgspec.json.decode(stored["storyqa"], type=_Metadata)
+            if given["format"] == 1 and "checksum" not in stored:
+                migrate_checkpoint(given)
+            elif stored.get("checksum") != fingerprint(stored["storyqa"]):
+                raise self._damaged("its metadata does not match its checksum")
+            metadata = msgspec.convert(given, _Metadata)
         except (SafetensorError, KeyError, TypeError, msgspec.DecodeError) as error:
             raise self._damaged(str(error)) from None
         self._checksums, self._names = metadata.checksums, sorted(self._file.keys())
-        self.config, self.state = metadata.config, metadata.state
-        if metadata.format == 1 and "checksum" not in stored:
-            source = re.sub(r"(?<=table of )/(?:.*/)?", LOCAL, self.config.word_source)
-            settings = first_release(self.config.settings)
-            self.config = replace(self.config, settings=settings, word_source=source)
-        elif stored.get("checksum") != fingerprint(stored["storyqa"]):
-            raise self._damaged("its metadata does not match its checksum")
-        elif self._names != sorted(self._checksums):
+        if self._checksums and self._names != sorted(self._checksums):
             raise self._damaged("its list of tensors has changed")
-        self.config = replace(self.config, settings=self.config.settings.portable())
+        self.config = replace(metadata.config, settings=metadata.config.settings.portable())
+        self.state = metadata.state
 
     @cached_property
     def id(self) -> str:
@@ -124,8 +119,8 @@ class Checkpoint:
             raise self._damaged(f"{name} does not match its checksum")
         return array
 
-    def _damaged(self, cause: str) -> DamagedCheckpointError:
-        return DamagedCheckpointError(
+    def _damaged(self, cause: str) -> UserError:
+        return UserError(
             f"{self.path} is damaged, or is not a storyqa checkpoint ({cause}). "
             "Restore it, or train again with RESTART=1."
         )
@@ -152,11 +147,6 @@ def save_checkpoint(
         except SafetensorError as error:
             raise OSError(None, str(error)) from error
         partial.chmod(usual_mode)  # safetensors makes it private, whatever the umask
-
-
-def first_release(settings: Settings) -> Settings:
-    """Release 0.1 ranked only the moments that it kept, and its story models learned that."""
-    return settings.updated({"story.whole_clip_order": not settings.story.grounded})
 
 
 def _checksum(array: Any) -> int:

@@ -20,7 +20,8 @@ from storyqa.features.records import SPLITS
 from storyqa.pipeline.config import INPUT_MAKERS, LOCAL, Settings, differences
 from storyqa.pipeline.layers import BEST
 from storyqa.pipeline.runtime.progress import say
-from storyqa.pipeline.store.checkpoint import Checkpoint, first_release
+from storyqa.pipeline.store.checkpoint import Checkpoint
+from storyqa.pipeline.store.migrations import migrate_run
 from storyqa.pipeline.store.workdir import WorkFolder, read_json
 
 RESULT_FILES = ("metrics.json", "predictions.jsonl", "answers.json")
@@ -35,7 +36,7 @@ class RunRecord(msgspec.Struct, frozen=True):
 
     settings: Settings
     inputs: dict[str, str]  # fingerprints, under the words in which a change is reported
-    sets: list[str] | None = None  # the feature sets that it reads; release 0.1 did not say
+    sets: list[str] = []  # the feature sets that it reads
     finished: bool = False
     untrained: bool = False  # `eval` made it, of a model that needs no training
     code: str = ""  # the `code_version` that began it
@@ -105,11 +106,9 @@ class Run:
                 if self.has_checkpoint
                 else f"There is no run in {self.path}. Run `make train`, or name another RUN."
             )
-        record = read_json(self._record, RunRecord, "Restore it, or train again with RESTART=1")
-        settings = record.settings.recorded()
-        return replace(
-            record, settings=first_release(settings) if record.sets is None else settings
-        )
+        remedy = "Restore it, or train again with RESTART=1"
+        record = read_json(self._record, RunRecord, migrate_run, remedy)
+        return replace(record, settings=record.settings.recorded())
 
     def best_checkpoint(self) -> Checkpoint:
         if self.best.exists():
@@ -180,7 +179,7 @@ class Run:
     def finish(self) -> None:
         record = self.record()
         if not record.finished:
-            write_json(self._record, replace(record, finished=True, sets=record.sets or []))
+            write_json(self._record, replace(record, finished=True))
 
     def files(self) -> list[Path]:
         """storyqa's own, in an order in which removing them leaves nothing that misleads."""

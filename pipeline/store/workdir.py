@@ -1,8 +1,9 @@
 """The work folder: where things are, what `features` recorded, and who may write."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from storyqa.features.faults import UserError
 from storyqa.features.files import sweep_partial_files, write_json
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.runtime.progress import say
+from storyqa.pipeline.store.migrations import Json, migrate_manifest
 
 T = TypeVar("T")
 
@@ -37,12 +39,6 @@ class Manifest(msgspec.Struct, frozen=True):
     sets: dict[str, str] = {}  # what each feature set was made with, in words
 
 
-class _FirstManifest(msgspec.Struct):
-    """Release 0.1 kept one encoder of each kind."""
-
-    encoders: dict[str, Identity] = {}
-
-
 class WorkFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -64,41 +60,37 @@ class WorkFolder:
         return sorted(path.parent.name for path in records)
 
     def manifest(self) -> Manifest:
-        if not self._manifest.exists():
-            return Manifest()
         remedy = "Delete it, and run `make features DATA=...`"
-        manifest = read_json(self._manifest, Manifest, remedy)
-        size = manifest.settings.encoders.resnet_size
-        identities = manifest.identities or [
-            replace(one, kind=kind, size=size * (kind == "image"))
-            for kind, one in read_json(self._manifest, _FirstManifest, remedy).encoders.items()
-        ]
-        return replace(manifest, settings=manifest.settings.recorded(), identities=identities)
+        migrate = partial(migrate_manifest, shards=self.shards)
+        manifest = read_json(self._manifest, Manifest, migrate, remedy)
+        return replace(manifest, settings=manifest.settings.recorded())
 
     def record(self, manifest: Manifest) -> None:
-        if manifest != self.manifest():
-            write_json(self._manifest, manifest)
-
-    @contextmanager
-    def writing_shards(self) -> Iterator[None]:
-        """Waits for any other writer. The lock dies with its process."""
-        self.shards.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.shards / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            say(f"Waiting for another command that is writing {self.shards}.")
-            lock.acquire()
-        try:
-            sweep_partial_files(self.shards)
-            yield
-        finally:
-            lock.release()
+        write_json(self._manifest, manifest)
 
 
-def read_json(path: Path, kind: type[T], remedy: str) -> T:
-    """One of the work folder's own files."""
+@contextmanager
+def writing_shards(folder: Path) -> Iterator[None]:
+    """Waits for any other writer. The lock dies with its process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except msgspec.DecodeError as error:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another command that is writing {folder}.")
+        lock.acquire()
+    try:
+        sweep_partial_files(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def read_json(path: Path, kind: type[T], migrate: Callable[[Json], None], remedy: str) -> T:
+    """One of the work folder's own files. An absent one is an empty one."""
+    try:
+        stored = msgspec.json.decode(path.read_bytes(), type=Json) if path.exists() else {}
+        migrate(stored)
+        return msgspec.convert(stored, kind)
+    except (msgspec.DecodeError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}). {remedy}.") from None

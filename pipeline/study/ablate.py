@@ -9,10 +9,10 @@ from storyqa.pipeline.evaluation.evaluation import Evaluation
 from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.runtime.world import World
+from storyqa.pipeline.stages.index import DataSource
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.source import DataSource
 from storyqa.pipeline.stages.splits import Split
-from storyqa.pipeline.stages.update import try_encoder, update_for_run
+from storyqa.pipeline.stages.update import try_encoders, update_for_run
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
 from storyqa.pipeline.study.compare import Comparison, compare
@@ -64,15 +64,14 @@ class Ablation:
     def _check_inputs(self, name: str, settings: Settings) -> None:
         builder_for(settings)
         raise_together((plan := self._plan(name)).stream_faults())
-        for stage in plan.stages if self._source.is_present else ():
-            try_encoder(plan, stage)
+        try_encoders(plan, plan.stages if self._source.is_present else ())
 
     def _check_model(self, name: str, settings: Settings) -> None:
         update_for_run(plan := self._plan(name))
         training = RunSetup(plan, run := Run(self._work.run(name)), self._restart)
         training.require_questions()
         scored = Split.of(plan, self._split)
-        if all(scored.question(number).answer is None for number in range(len(scored))):
+        if all(question.answer is None for question in scored.questions()):
             raise UserError(f"The {self._split} split has no labelled questions. Choose another.")
         reference = next(iter(self._study.runs[self._study.reference].values()))
         if scored.ids != Split.of(plan, self._split, reference).ids:

@@ -11,14 +11,13 @@ from storyqa.features.faults import UserError, raise_together
 from storyqa.features.media.options import answer_reader
 from storyqa.features.media.tables import Row, read_table
 from storyqa.features.records import About, Dataset, Question
-from storyqa.pipeline.config import Settings
+from storyqa.pipeline.config import Settings, unusual
 from storyqa.pipeline.evaluation.evaluation import Evaluation
 from storyqa.pipeline.evaluation.finder import RunFinder
 from storyqa.pipeline.evaluation.results import Results
 from storyqa.pipeline.runtime.progress import counted, say
 from storyqa.pipeline.scoring.metrics import Prediction
 from storyqa.pipeline.stages.splits import Split
-from storyqa.pipeline.store.sets import unusual
 from storyqa.pipeline.study.compare import Entry, group_by_seed
 
 
@@ -52,7 +51,7 @@ def gather_entries(
     plan = evaluation.plan if evaluation else finder.plan(settings)
     for file in files:
         questions = evaluation.split if evaluation else Split.of(plan, split)
-        entries[file] = _table(Path(file).expanduser(), questions, plan.index.columns(split))
+        entries[file] = _table(Path(file).expanduser(), questions, plan.columns(split))
         variants[file] = [file]
     return entries, variants, plan.about
 
@@ -75,7 +74,7 @@ def entry_of(evaluation: Evaluation, results: Results) -> Entry:
 
 def _table(path: Path, split: Split, columns: dict[str, dict[str, str]]) -> Entry:
     """A table of `id` and `prediction` or `answer`, which must cover the whole split."""
-    questions = {str(q.id): q for q in map(split.question, range(len(split)))}
+    questions = {str(q.id): q for q in split.questions()}
     faults = Dataset()
     rows: dict[str, Row] = {}
     for row in (given := read_table(path, ("id",), faults)):

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from storyqa.model.example import STREAMS
 from storyqa.pipeline.config import Settings, changed
 from storyqa.pipeline.layers import layered
+from storyqa.pipeline.stages.index import DataSource
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.source import DataSource
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run, RunRecord
 from storyqa.pipeline.store.workdir import WorkFolder
@@ -45,7 +44,7 @@ def training_plan(
     own = run.record().settings.streams
     plan = Plan(work, settings, source, run.pinned_encoders(settings))
     if settings.streams != own:  # it may have been begun without a stream that had no source
-        plan.switch_off_absent_streams(but=[stream for stream in STREAMS if getattr(own, stream)])
+        plan.switch_off_absent_streams(but=own.on)
     run.require_same(RunRecord(plan.settings, inputs={}))
     return plan
 

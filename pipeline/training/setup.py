@@ -16,7 +16,7 @@ from storyqa.pipeline.runtime.progress import counted, say
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.splits import Split
-from storyqa.pipeline.stages.table.tokens import TokenizerSpec
+from storyqa.pipeline.stages.table.text import TOKENS
 from storyqa.pipeline.stages.update import require_fresh
 from storyqa.pipeline.store.checkpoint import Checkpoint, ModelConfig, TrainState, save_checkpoint
 from storyqa.pipeline.store.runs import Run, RunRecord, checkpoint_path
@@ -31,7 +31,7 @@ class RunSetup:
         run.require_room()
         require_fresh(plan)
         self._training, self._validation = Split.of(plan, "train"), Split.of(plan, "val")
-        self._encoders = plan.encoder_digests()
+        self._encoders = plan.pins
         inputs = {
             "the training data": self._training.fingerprint(),
             "the validation data": self._validation.fingerprint(),
@@ -43,23 +43,18 @@ class RunSetup:
             run.require_same(self._with_starting_points())
 
     def new_model(self) -> tuple[Scorer, ModelConfig]:
-        is_untrained = builder_for(self.settings).answers_untrained
-        split = self._training or self._validation or Split.of(self._plan, "test")
+        split = self._training
+        if builder_for(self.settings).answers_untrained:
+            split = split or self._validation or Split.of(self._plan, "test")
         torch.manual_seed(self.settings.train.seed)
-        return new_model(
-            self.settings,
-            self._encoders,
-            self._tokenizer,
-            split if is_untrained else self._training,
-        )
+        return new_model(self._plan, split)
 
     def require_questions(self) -> None:
         if not self._training:
-            hint = " This model answers without any: run `make val-eval`."
-            raise UserError(
-                "There are no training questions. Check the dataset and subset.levels."
-                + hint * builder_for(self.settings).answers_untrained
-            )
+            message = "There are no training questions. Check the dataset and subset.levels."
+            if builder_for(self.settings).answers_untrained:
+                message += " This model answers without any: run `make val-eval`."
+            raise UserError(message)
 
     def fit(self, world: World) -> TrainState:
         self.require_questions()
@@ -107,7 +102,7 @@ class RunSetup:
 
     @property
     def _tokenizer(self) -> Path:
-        return self._plan.encoders.location(TokenizerSpec())
+        return self._plan.encoders.location(TOKENS.encoder)
 
     def _resumed(self, world: World) -> tuple[Scorer, ModelConfig, TrainState]:
         run = self.run

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from storyqa.features.encoders.attention import _attention
-from storyqa.features.encoders.pretrained import load_frozen
+from storyqa.features.encoders.pretrained import _attention, load_frozen
 from tests.tiny import text_network
 
 

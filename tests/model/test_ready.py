@@ -18,7 +18,7 @@ from storyqa.model.ready import search
 from storyqa.model.ready.batch import ReadyCollator
 from storyqa.model.ready.model import ReadyModel
 from storyqa.model.ready.reader import Prompt, Reader
-from storyqa.model.ready.search import FRAMES, LINES, When, retrieve
+from storyqa.model.ready.search import AS_PICTURE, AS_SENTENCE, When
 from storyqa.model.settings import ModelSettings, ReadySettings
 from storyqa.model.words import stems
 from tests.model.examples import random_example, scores
@@ -35,7 +35,10 @@ def vector(text):
 
 
 def worded(text, for_lines, for_frames=(), **fields):
-    rows = {LINES: [vector(t) for t in for_lines], FRAMES: [20 * vector(t) for t in for_frames]}
+    rows = {
+        AS_SENTENCE: [vector(t) for t in for_lines],
+        AS_PICTURE: [20 * vector(t) for t in for_frames],
+    }
     return Segment(text, vectors={name: np.array(own) for name, own in rows.items()}, **fields)
 
 
@@ -196,14 +199,14 @@ def test_an_option_that_is_a_person_is_judged_by_that_persons_boxes():
     for cast, right in ((["Ann", "Bo"], 1), (["Bo", "Ann"], 0)):
         boxes = [box._replace(character=n) for box, n in zip(example.boxes, cast, strict=True)]
         seen = replace(example, options=asked, boxes=boxes)
-        match = retrieve(seen, ReadySettings(), 9, 9, len).picture_match.max(1)
+        match = search.search(seen, ReadySettings(), 9, 9, len).picture_match.max(1)
         assert match[right] > match[1 - right] + 5
 
 
 def test_a_line_that_gives_a_one_word_option_counts_as_support():
     def support(line):
         example = clip("What colour is the flower pot?", ["red", "blue"], [line], ["a wall"])
-        return retrieve(example, ReadySettings(), 99, 9, len).line_support
+        return search.search(example, ReadySettings(), 99, 9, len).line_support
 
     said = "The spare key lies hidden under that {} flower pot"
     assert support(said.format("blue")) > 0.45 > support(said.format("old"))

@@ -9,7 +9,7 @@ from openpyxl import Workbook, load_workbook
 
 from storyqa.pipeline.ask import Answerer
 from storyqa.pipeline.asking import table
-from storyqa.pipeline.evaluation import scoring
+from storyqa.pipeline.scoring import predict
 from tests.support import invoke, plain_pictures, write_video
 
 TABLE = """Video;Question;A;B;Start;Shelf
@@ -126,22 +126,20 @@ def test_what_would_fail_later_fails_before_anything_is_encoded(ask, tmp_path, m
 
 
 def test_ctrl_c_keeps_the_answers_that_are_done(ask, tmp_path, monkeypatch):
-    score = scoring.score_questions
+    score = predict.answer_alone
 
-    def interrupt(*_, **__):
-        raise KeyboardInterrupt
+    def score_once(model, question, *others):
+        if question.id:
+            raise KeyboardInterrupt
+        return score(model, question, *others)
 
-    def score_once(*arguments, **options):
-        monkeypatch.setattr(scoring, "score_questions", interrupt)
-        return score(*arguments, **options)
-
-    monkeypatch.setattr(scoring, "score_questions", score_once)
+    monkeypatch.setattr(predict, "answer_alone", score_once)
     stopped = ask("--output", tmp_path / "out.jsonl")
-    assert stopped.exit_code == 130 and "answers to 2 of 3 rows" in stopped.stderr
+    assert stopped.exit_code == 130 and "answers to 1 of 3 rows" in stopped.stderr
     assert "out.partial1.jsonl" in stopped.stdout
     rows = map(json.loads, (tmp_path / "out.partial1.jsonl").read_text().splitlines())
-    assert [row["predicted_answer"] is not None for row in rows] == [True, False, True]
-    monkeypatch.setattr(scoring, "score_questions", score)
+    assert [row["predicted_answer"] is not None for row in rows] == [True, False, False]
+    monkeypatch.setattr(predict, "answer_alone", score)
     assert ask("--output", tmp_path / "out.jsonl").exit_code == 0
 
 

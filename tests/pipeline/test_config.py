@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from storyqa.features.faults import UserError
-from storyqa.pipeline.cli import storyqa
+from storyqa.pipeline.cli import COMMANDS, storyqa
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import layered, model_name
 from tests.support import invoke
@@ -104,8 +104,10 @@ def test_the_paper_preset_keeps_what_no_preset_set():
     assert layered(own, ["paper"]) == own
 
 
-@pytest.mark.parametrize("name", storyqa.commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_each_commands_help_has_examples_with_its_own_options(name):
     examples = re.findall(rf"^ +storyqa {name}\b(.*)", invoke(name, "--help").stdout, re.MULTILINE)
-    known = {option for parameter in storyqa.commands[name].params for option in parameter.opts}
+    known = {
+        option for parameter in storyqa.get_command(None, name).params for option in parameter.opts
+    }
     assert examples and set(re.findall(r"--[\w-]+", " ".join(examples))) <= known

@@ -12,7 +12,6 @@ from storyqa.pipeline.models.construction import new_model
 from storyqa.pipeline.runtime import hardware, progress
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.splits import Split
-from storyqa.pipeline.stages.table.tokens import TokenizerSpec
 from storyqa.pipeline.store.workdir import WorkFolder
 from storyqa.pipeline.training.learner import Learner
 from tests.support import invoke
@@ -51,7 +50,7 @@ def test_every_models_forward_pass_stays_on_the_card_and_out_of_fp16(
     built.run("features", *(word for config in configs for word in ("--config", config)))
     plan = Plan(WorkFolder(built.work), built.settings())
     split = Split.of(plan, "train")
-    model, _ = new_model(plan.settings, {}, plan.encoders.location(TokenizerSpec()), split)
+    model, _ = new_model(plan, split)
     batch = model.collate([split[number].example for number in range(3)])
     with monkeypatch.context() as patch:  # or autocast would switch itself off
         patch.setattr(torch.cuda, "is_available", lambda: True)

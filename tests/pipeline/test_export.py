@@ -26,7 +26,7 @@ def with_paths(source, folder):
 
 def build_ready(project, ready, **encoders):
     chosen = [f"encoders.{kind}={place}" for kind, place in encoders.items()]
-    presets = ["--config", "ready", "--config", ready]
+    presets = ["--config", "ready", "--config", ready, "ready.gate=false"]  # as an e5 needs
     return project.run("features", "--data", project.data, *presets, *chosen)
 
 

@@ -14,9 +14,9 @@ from storyqa.features.records import Line
 from storyqa.features.sample import write_sample
 from storyqa.features.shards import Record
 from storyqa.pipeline.api import UserError, load_run, load_split
-from storyqa.pipeline.stages.per_shot import ShotStage
-from storyqa.pipeline.stages.table import all_stages
-from storyqa.pipeline.stages.table.detections import DetectorSpec
+from storyqa.pipeline.stages.reuse import ShotStage
+from storyqa.pipeline.stages.stage import all_stages
+from storyqa.pipeline.stages.table.people import DetectorSpec
 from tests.support import Project, plain_pictures, write_video
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -95,7 +95,7 @@ def films(tmp_path, config):
     (data := tmp_path / "films").mkdir()
     rows = ["id,video,question,option_a,option_b,answer,split,Asked By,start"]
     for n, split in enumerate(["train"] * 4 + ["val"] * 2):
-        write_video(data / f"v{n}.mp4", plain_pictures(4), rate=1)
+        write_video(data / f"v{n}.mp4", plain_pictures(4, 20 * n), rate=1)
         rows.append(
             f"q{n},v{n},Which?,dark,light,{'AB'[n % 2]},{split},{'Ann Bo'.split()[n % 2]},1"
         )

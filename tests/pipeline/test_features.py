@@ -15,13 +15,16 @@ import pytest
 import torch
 from PIL import Image
 
-from storyqa.features import files, pictures, shards
+from storyqa.features import files, shards
 from storyqa.features.datasets import videos
 from storyqa.features.encoders.image import ImageEncoder
-from storyqa.features.media import video
+from storyqa.features.media import footage, video
 from storyqa.features.sample import write_sample
+from storyqa.pipeline.api import load_split
 from storyqa.pipeline.stages import encoders as encoder_files
+from storyqa.pipeline.stages.table.pictures import ImageEncoderSpec
 from tests import tiny
+from tests.films import sound_track, write_film
 from tests.support import Project, assert_same_shards, plain_pictures, write_video
 
 
@@ -106,7 +109,7 @@ def test_new_weights_preprocessing_or_format_rebuild(built, tmp_path, monkeypatc
     assert "boxes: 12 shards stale (not built yet)" in built.prints("status")
     assert rebuilt(built.run("features"))["tokens"] == 0
     assert built.run("features", "encoders.resnet_size=48")["crops_encoded"] == 12
-    monkeypatch.setattr(pictures, "PREPROCESSING", "next")
+    monkeypatch.setitem(ImageEncoderSpec.versions, "image preprocessing", "next")
     assert built.run("features")["crops_encoded"] == 12
     other = tiny.write_text_encoder(tmp_path / "text", vocabulary=400)
     outcome = built.run("features", f"encoders.text={other}")
@@ -260,14 +263,14 @@ def test_a_cluster_gives_the_same_shards_though_a_worker_is_killed(raw):
 
 
 def test_only_a_video_that_is_now_read_otherwise_is_encoded_again(tmp_path, config, monkeypatch):
-    for name in ("plain", "odd"):
-        write_video(tmp_path / f"{name}.mp4", plain_pictures(20))
+    for name, colour in (("plain", 50), ("odd", 90)):
+        write_video(tmp_path / f"{name}.mp4", plain_pictures(20, colour))
     (tmp_path / "questions.csv").write_text("video,question,A,B\nplain,Who?,x,y\nodd,Who?,x,y")
     project, probe = Project(tmp_path, tmp_path / ".work", config), video.probe
     assert project.build("data.boxes=frame")["crops_encoded"] == 8
     monkeypatch.setattr(videos, "VERSION", "next")
     monkeypatch.setattr(
-        video, "probe", lambda root, name: probe(root, name)._replace(is_corrected="odd" in name)
+        footage, "probe", lambda root, name: probe(root, name)._replace(is_corrected="odd" in name)
     )
     assert project.run("features")["crops_encoded"] == 4
 
@@ -288,3 +291,23 @@ def test_worker_threads_share_the_cores_between_them(raw, monkeypatch):
     raw.build("runtime.jobs=2")
     working = {thread for thread, name, _ in events if name == "encode"}
     assert working and all((thread, "set", 1) in events for thread in working)
+
+
+def test_a_renamed_or_copied_film_or_another_language_encodes_nothing(tmp_path, ready):
+    def build(*names, sets=()):
+        rows = [f"{name},Who?,x,y,A,val" for name in names]
+        (data / "questions.csv").write_text("\n".join(["video,question,A,B,answer,split", *rows]))
+        words = "--data", data, "--config", "ready", "--config", ready, "data.boxes=detector", *sets
+        outcome = project.run("features", *words)
+        return sum(count for count in outcome.values() if isinstance(count, int))
+
+    (data := tmp_path / "films").mkdir()
+    project = Project(data, tmp_path / "work", ready)
+    write_film(data / "a.mkv", 25, sound_track(25, [3]))
+    assert build("a") > 75
+    before = load_split(project.work, "val")[0].example
+    shutil.copy((data / "a.mkv").rename(data / "b.mkv"), data / "c.mkv")
+    assert build("b", "c") == build("b", "c", sets=["data.language=en"]) == 0
+    for question, example in load_split(project.work, "val"):
+        assert {box.origin.source for box in example.boxes} == {question.clip}
+        assert (example.vectors == before.vectors).all() and example.subtitles[0].text == "hello"

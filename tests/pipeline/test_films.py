@@ -59,8 +59,8 @@ def test_ask_transcribes_only_the_part_that_is_asked_about(films, tmp_path):
     answerer = Answerer(cache=tmp_path / "kept", configs=[str(films.config)])
     answer = answerer.ask(video, "What is said?", ["hello", "bye"], start="1:15.5", end=100)
     assert "whisper transcribed its speech" in str(answer)
-    with Shard(next(tmp_path.glob("kept/films/*/shards/speech/*.h5"))) as shard:
-        assert list(shard) == ["a.mkv@part0001"] and shard.header.precision
+    with Shard(next(tmp_path.glob("kept/films/*/speech.*/*.h5"))) as shard:
+        assert len(list(shard)) == 1 and shard.header.precision
     (file,) = answerer.save(video, tmp_path / "drafts")
     assert file.read_text().count("hello") == 2
     quiet = write_film(films.data / "b.mkv", 5, sound_track(5))

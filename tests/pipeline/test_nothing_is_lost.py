@@ -8,7 +8,7 @@ import pytest
 from storyqa.features.encoders.image import ImageEncoder
 from storyqa.features.sample import write_sample
 from storyqa.pipeline.config import Settings
-from storyqa.pipeline.stages import per_shot
+from storyqa.pipeline.stages import reuse
 from storyqa.pipeline.store import sets
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.runs import Run
@@ -91,18 +91,18 @@ def test_a_killed_encoding_of_one_long_video_goes_on_where_it_was(tmp_path, conf
     (data := tmp_path / "film").mkdir()
     write_video(data / "film.mp4", plain_pictures(100), rate=1)
     (data / "questions.csv").write_text("video,question,option_a,option_b\nfilm,Who?,Ann,Bo\n")
-    project, add, left = Project(data, tmp_path / "work", config), per_shot._Unfinished.add, []
+    project, add, left = Project(data, tmp_path / "work", config), reuse.Store.__setitem__, []
     words = "data.boxes=frame", "streams.meta=false", "streams.subtitles=false"
 
     def add_and_copy(self, key, record):
         """The copy is what a kill at this moment would leave."""
         add(self, key, record)
-        if key.endswith("@0006"):
+        if record.notes.rows[0].time == 60:
             left.append(shutil.copytree(project.work, tmp_path / "killed"))
 
     with monkeypatch.context() as patch:
-        patch.setattr(per_shot, "_SAVE_EVERY_SECONDS", 0)
-        patch.setattr(per_shot._Unfinished, "add", add_and_copy)
+        patch.setattr(reuse, "_SAVE_EVERY_SECONDS", 0)
+        patch.setattr(reuse.Store, "__setitem__", add_and_copy)
         project.build(*words)
     killed = Project(data, left[0], config)
     assert killed.run("features")["crops_encoded"] == 30

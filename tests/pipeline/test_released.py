@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from storyqa.features.shards import Shard
 from storyqa.pipeline.api import load_run, load_split
 from storyqa.pipeline.models.construction import load_model
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.scoring.predict import score_questions
-from storyqa.pipeline.stages.index import Index
+from storyqa.pipeline.stages.index import Summary
 from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.sets import feature_sets
@@ -37,7 +38,7 @@ def released(request, tmp_path):
 
 def test_bare_shards_and_a_bare_checkpoint_give_the_scores_that_they_gave():
     work, checkpoint = WorkFolder(RELEASED / "1"), Checkpoint(RELEASED / "1/best.safetensors")
-    assert Index(lambda: work.index).summary.coverage["train"].questions == 4
+    assert Shard(work.index).notes("summary", Summary).coverage["train"].questions == 4
     settings = checkpoint.config.settings
     split, model = Split(feature_sets(work), "train", settings), load_model(checkpoint, settings)
     scored = score_questions(model, split, settings, World(torch.device("cpu")), "")

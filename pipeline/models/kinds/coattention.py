@@ -22,7 +22,7 @@ _NETWORK = "encoder.network."
 
 
 class CoAttentionBuilder(Builder):
-    def new(self, config: ModelConfig, training: Split) -> tuple["Scorer", ModelConfig]:
+    def new(self, config: ModelConfig, training: Split | None) -> tuple["Scorer", ModelConfig]:
         from transformers import AutoModel
 
         from storyqa.features.encoders.pretrained import load_pretrained

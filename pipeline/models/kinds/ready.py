@@ -11,7 +11,7 @@ from storyqa.features.encoders.hub import TEXT_MODEL, Part, find_offline
 from storyqa.features.faults import UserError
 from storyqa.features.files import Stamps, fingerprint, user_cache
 from storyqa.model.example import Example
-from storyqa.model.ready.search import FRAMES, LINES
+from storyqa.model.ready.search import AS_PICTURE, AS_SENTENCE
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import Builder
 from storyqa.pipeline.stages.encoders import Encoders, EncoderSpec
@@ -32,32 +32,20 @@ class ReadyBuilder(Builder):
     answers_untrained = searches = True
 
     def downloads(self, settings: Settings) -> list[tuple[str, Part]]:
-        return [(settings.encoders.reader, TEXT_MODEL)] * _reads(settings)
+        return [(settings.encoders.reader, TEXT_MODEL)] if _reads(settings) else []
 
-    def new(self, config: ModelConfig, training: Split) -> tuple["Scorer", ModelConfig]:
+    def new(self, config: ModelConfig, training: Split | None) -> tuple["Scorer", ModelConfig]:
         settings = config.settings
-        if not {LINES, FRAMES} <= set(settings.model.stages):
+        if not {AS_SENTENCE, AS_PICTURE} <= set(settings.model.stages):
             raise UserError("The ready model reads stages of its own. Use CONFIG=ready.")
-        sentences = find_offline(settings.encoders.sentences, TEXT_MODEL)
-        is_gated = settings.ready.gate and settings.streams.video and _reads(settings)
-        if is_gated and sentences and sentence_prefix(sentences) == "query: ":
-            raise UserError(
-                "An e5 finds all sentences alike, so the gate would never trust the pictures. "
-                "Set ready.gate=false, or choose other encoders.sentences."
-            )
-        encoders = dict(config.encoders)
         if _reads(settings):
-            encoders["reader"] = _reader_files(config)[1]
-        vectors = training[0].example.options[0].vectors
-        if FRAMES in vectors and vectors[FRAMES].shape[1] != config.box_width:
-            raise UserError(
-                f"The ready model needs vectors in the space of {settings.encoders.image}. "
-                "Set encoders.image to the model that made the imported ones."
+            _require_usable_gate(settings)
+            config = replace(
+                config, encoders=config.encoders | {"reader": _reader_files(config)[1]}
             )
-        config = replace(config, encoders=encoders, sentence_width=vectors[LINES].shape[1])
-        return self.build(config), config
+        return self.build(config, is_trainable=training is not None), config
 
-    def build(self, config: ModelConfig) -> "Scorer":
+    def build(self, config: ModelConfig, is_trainable: bool = True) -> "Scorer":
         from transformers import AutoModelForSeq2SeqLM
 
         from storyqa.features.encoders.pretrained import load_pretrained, load_tokenizer
@@ -77,7 +65,9 @@ class ReadyBuilder(Builder):
                 )
             reader = Reader(network, settings.ready.adapter_rank)
             tokenizer = load_tokenizer(folder, "encoders.reader")
-        collate = ReadyCollator(settings.model, settings.ready, tokenizer, config.box_width)
+        collate = ReadyCollator(
+            settings.model, settings.ready, tokenizer, config.box_width, is_trainable
+        )
         model = ReadyModel(reader, collate, config.sentence_width)
         use_fast_kernels(model)
         return model
@@ -96,6 +86,16 @@ def _reads(settings: Settings) -> bool:
     )
 
 
+def _require_usable_gate(settings: Settings) -> None:
+    folder = find_offline(settings.encoders.sentences, TEXT_MODEL)
+    is_e5 = folder and sentence_prefix(folder) == "query: "
+    if is_e5 and settings.ready.gate and settings.streams.video:
+        raise UserError(
+            "An e5 finds all sentences alike, so the gate would never trust the pictures. "
+            "Set ready.gate=false, or choose other encoders.sentences."
+        )
+
+
 def _reader_files(config: ModelConfig) -> tuple[Path, str]:
     """Its folder and its digest. Other weights than the checkpoint's are refused."""
     stamps, spec = Stamps(user_cache() / "stamps.msgpack"), ReaderSpec()
@@ -103,7 +103,7 @@ def _reader_files(config: ModelConfig) -> tuple[Path, str]:
     folder = encoders.location(spec)
     with suppress(OSError):  # only a cache
         stamps.save()
-    return folder, fingerprint(spec.inputs(encoders.identity(spec).digest))
+    return folder, fingerprint(encoders.inputs(spec))
 
 
 BUILDER = ReadyBuilder()
