@@ -148,7 +148,8 @@ class Answerer:
         folder: Path | None,
         report: Pathlike | None,
     ) -> Iterator[Answer]:
-        page, cards = checked_page(writable(report)) if report else None, Cards()
+        page = checked_page(writable(report)) if report else None
+        cards = Cards() if page else None
         checks, asked = Dataset(), dict[Film, list[Question]]()
         for film, own in zip(
             self._shelf.open(list(queries), named, folder), queries.values(), strict=True
@@ -162,11 +163,11 @@ class Answerer:
         with progress_bar("Asking", total, "question", disable=total < 2) as bar:
             while asked:  # so that one film's vectors are let go before the next one's are read
                 film = next(iter(asked))
-                for answer in self._answers_on(film, asked.pop(film), cards if page else None):
+                for answer in self._answers_on(film, asked.pop(film), cards):
                     answers.append(answer)
                     yield answer
                     bar.update()
-        if page:
+        if page and cards:
             weighing = next(iter(self._models.values())).evidence_meaning
             write_answers(page, cards, answers, self._settings, weighing)
 

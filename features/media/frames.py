@@ -28,6 +28,8 @@ _CELLS = 64, 36
 _NOISE = 4  # levels of 255, on average over the cells
 _CHANGE, _CHANGED_SHARE = 24, 0.005  # a cell that differs by more has changed, and few may
 
+TIMES_SUFFIX = ".times.npy"
+
 
 def is_video(source: str) -> bool:
     return source.lower().endswith(_VIDEO_SUFFIXES)
@@ -105,3 +107,7 @@ def shot_of(frame: Frame) -> tuple[str, int]:
 
 def _is_slight(difference: NDArray[np.int16]) -> bool:
     return bool(difference.mean() < _NOISE and (difference > _CHANGE).mean() <= _CHANGED_SHARE)
+
+
+def is_vector_file(name: str) -> bool:
+    return name.lower().endswith((".npy", ".npz")) and not name.lower().endswith(TIMES_SUFFIX)

@@ -22,11 +22,10 @@ from storyqa.features.media.footage import (
     tolerance,
     walk,
 )
-from storyqa.features.media.frames import is_image, is_video
+from storyqa.features.media.frames import is_image, is_vector_file, is_video
 from storyqa.features.media.parsing import box_order, find, person_name, stated, table_named
 from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
-from storyqa.features.media.vectors import is_vector_file
 from storyqa.features.records import MAX_SECONDS, Box, Dataset, Frame, Line, tidy
 from storyqa.features.settings import DataSettings
 

@@ -8,15 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storyqa.features.faults import FaultError
+from storyqa.features.media.frames import TIMES_SUFFIX
 from storyqa.features.records import MAX_SECONDS
 
-TIMES_SUFFIX = ".times.npy"
-
 _FORMS = f"Save NAME.npz with the arrays `vectors` and `times`, or NAME.npy and NAME{TIMES_SUFFIX}"
-
-
-def is_vector_file(name: str) -> bool:
-    return name.lower().endswith((".npy", ".npz")) and not name.lower().endswith(TIMES_SUFFIX)
 
 
 def times_path(path: Path) -> Path:

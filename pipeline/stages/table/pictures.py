@@ -17,8 +17,8 @@ from storyqa.features.encoders.hub import WEIGHTS
 from storyqa.features.faults import Fault, FaultError, UserError, raise_together
 from storyqa.features.files import fingerprint
 from storyqa.features.media.footage import WHOLE_FRAME, walk
-from storyqa.features.media.frames import is_video
-from storyqa.features.media.vectors import is_vector_file, read_vectors, times_path
+from storyqa.features.media.frames import is_vector_file, is_video
+from storyqa.features.media.vectors import read_vectors, times_path
 from storyqa.features.records import Frame, Inventory, Question, Shot, tidy
 from storyqa.features.settings import EncoderSettings
 from storyqa.features.shards import Record, Records
