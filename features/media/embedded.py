@@ -5,14 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-import av
-
 from storyqa.features.media.sidecars import language_code, wanted_language
 from storyqa.features.media.subtitles import Cue, cue_lines
 from storyqa.features.media.video import clock_origin, open_video
 from storyqa.features.records import Line
 
-_Disposition = av.stream.Disposition
 _DRAWING = re.compile(r"\{[^{}]*\\p[1-9]")  # what follows is a shape's outline, and no text
 
 
@@ -27,9 +24,7 @@ def embedded_lines(root: Path, source: str, language: str, notices: list[str]) -
             if track.codec_context and track.codec_context.codec.text_sub and not _is_forced(track)
             if not wanted or _language(track) in (wanted, "")
         ]
-        usable.sort(
-            key=lambda t: (wanted not in _language(t), _Disposition.default not in t.disposition)
-        )
+        usable.sort(key=lambda t: (wanted not in _language(t), not _is(t, "default")))
         for track in usable:
             container.seek(0)
             if lines := cue_lines(_cues(container, track, origin), source):
@@ -64,10 +59,14 @@ def _language(track: Any) -> str:
     return language_code((track.language or "").partition("-")[0])
 
 
+def _is(track: Any, flag: str) -> bool:
+    return flag in {one.name for one in track.disposition}
+
+
 def _is_forced(track: Any) -> bool:
     """It holds only the lines in other languages."""
     title = track.metadata.get("title", "").casefold()
-    return _Disposition.forced in track.disposition or "forced" in title
+    return _is(track, "forced") or "forced" in title
 
 
 def _describe(track: Any) -> str:

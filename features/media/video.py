@@ -11,8 +11,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import av
-from av.filter import Graph
 from PIL import Image
 
 from storyqa.features.faults import FaultError
@@ -20,6 +18,7 @@ from storyqa.features.records import MAX_SECONDS, refuse_oversized
 
 # FFmpeg would also follow a playlist to other files, and show a text file or a photo as a video.
 _NOT_VIDEOS = "concat dash hls imf sdp rtp rtsp sap tty bin xbin adf idf image2 image2pipe lavfi"
+TICKS_A_SECOND = 1_000_000  # of a container's clock
 _SEEK_AHEAD_SECONDS = 10.0  # nearer than this, decoding on is quicker than seeking
 _ROUNDING_SECONDS = 1e-3
 _TOLERATED_SHORTFALL = 0.5  # seconds by which a whole file may end before its header says
@@ -66,7 +65,7 @@ def probe(root: Path, source: str) -> VideoFacts:
         if first is None:
             raise FaultError(source, "", "it has no frame that can be decoded", _REMEDY)
         start = _seconds(stream, stream.start_time) - origin
-        length = (container.duration or 0) / av.time_base
+        length = (container.duration or 0) / TICKS_A_SECOND
         end = start + _seconds(stream, stream.duration) if stream.duration else length - origin
         is_corrected = stream.index != container.streams.video[0].index or start > 0
         is_corrected |= bool(corrections(first, stream.sample_aspect_ratio))
@@ -139,7 +138,7 @@ def _survey(root: Path, source: str, changed: int) -> _Survey:
     Nothing is decoded here. `changed` keys the cache.
     """
     with open_video(root, source) as (container, stream):
-        promised = (container.duration or 0) / av.time_base
+        promised = (container.duration or 0) / TICKS_A_SECOND
         if container.format.name == "avi":  # FFmpeg scales its duration to the size that is left
             promised = _seconds(stream, stream.frames)
         can_skip = not container.format.name.startswith(("mov", "avi"))  # these have an index
@@ -173,7 +172,7 @@ def _survey(root: Path, source: str, changed: int) -> _Survey:
 def clock_origin(container: Any, stream: Any) -> float:
     """A player's clock starts with the first stream to start."""
     picture = _seconds(stream, stream.start_time)
-    anything = picture if container.start_time is None else container.start_time / av.time_base
+    anything = picture if container.start_time is None else container.start_time / TICKS_A_SECOND
     return float(anything if picture - anything > _TOLERATED_DELAY else picture)
 
 
@@ -182,17 +181,19 @@ def _seconds(timed: Any, ticks: int | None) -> float:
 
 
 @cache
-def _containers() -> str:
-    names = {name for known in av.formats_available for name in known.split(",")}
+def _containers(available: frozenset[str]) -> str:
+    names = {name for known in available for name in known.split(",")}
     refused = {*_NOT_VIDEOS.split(), *(name for name in names if name.endswith("_pipe"))}
     return ",".join(sorted(names - refused))
 
 
 @contextmanager
 def open_video(root: Path, source: str) -> Iterator[tuple[Any, Any]]:
+    import av  # slow to import, and a command that finds its shards fresh does without it
+
     try:
-        path = (root / source).absolute()
-        options = {"format_whitelist": _containers(), "protocol_whitelist": "file"}
+        path, formats = (root / source).absolute(), _containers(frozenset(av.formats_available))
+        options = {"format_whitelist": formats, "protocol_whitelist": "file"}
         with av.open(path, container_options=options) as container:
             stream: Any = container.streams.best("video")
             if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
@@ -245,6 +246,8 @@ def _mirroring(frame: Any) -> Filters:
 
 @lru_cache(maxsize=8)  # FFmpeg takes seconds to set up its tables for HDR
 def _graph(given: _Input, filters: Filters, *_colours: int) -> Any:
+    from av.filter import Graph
+
     graph = Graph()
     source = (
         f"video_size={given.width}x{given.height}:pix_fmt={given.format}:time_base=1/1000:"

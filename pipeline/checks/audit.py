@@ -23,7 +23,7 @@ from storyqa.pipeline.scoring.metrics import level_title
 from storyqa.pipeline.stages.examples import text_example
 from storyqa.pipeline.stages.index import build_index
 from storyqa.pipeline.stages.plan import Plan
-from storyqa.pipeline.stages.table.text import TOKENS
+from storyqa.pipeline.stages.table.text import tokenizer
 
 _FRAMES_IN_A_TASK = 64
 
@@ -205,7 +205,7 @@ def _check(root: Path, frames: Sequence[Frame]) -> tuple[list[Fault], int]:
 def _cuts(plan: Plan, dataset: Dataset, faults: list[Fault]) -> dict[str, Cut]:
     settings = plan.settings
     try:
-        tokenize = plan.load(TOKENS.encoder)
+        tokenize = tokenizer(plan)
     except UserError as error:
         faults.append(Fault("encoders.text", "", "the cuts cannot be measured", str(error)[:-1]))
         return {}

@@ -16,7 +16,7 @@ from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.stages.stage import Job
-from storyqa.pipeline.stages.table.text import TOKENS
+from storyqa.pipeline.stages.table.text import tokenizer
 from storyqa.pipeline.store.checkpoint import Checkpoint, ModelConfig
 from storyqa.pipeline.store.runs import checkpoint_path
 
@@ -57,14 +57,14 @@ def load_model(checkpoint: Checkpoint, settings: Settings) -> Scorer:
 
 
 def _config(job: Job, settings: Settings, example: Example, box_width: int) -> ModelConfig:
-    tokenizer, vectors = job.load(TOKENS.encoder), example.options[0].vectors
+    tokens, vectors = tokenizer(job), example.options[0].vectors
     if AS_PICTURE in vectors and box_width not in (1, vectors[AS_PICTURE].shape[1]):
         raise UserError(
             f"This model needs vectors in the space of {settings.encoders.image}. "
             "Set encoders.image to the model that made the imported ones."
         )
     width = vectors[AS_SENTENCE].shape[1] if AS_SENTENCE in vectors else 0
-    return ModelConfig(settings, job.pins, box_width, tokenizer.size, tokenizer.markers, {}, width)
+    return ModelConfig(settings, job.pins, box_width, tokens.size, tokens.markers, {}, width)
 
 
 def _continued(settings: Settings, encoders: dict[str, str]) -> tuple[Scorer, ModelConfig]:

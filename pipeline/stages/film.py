@@ -22,7 +22,7 @@ from storyqa.pipeline.stages.encoders import Encoders
 from storyqa.pipeline.stages.examples import Item, read_item
 from storyqa.pipeline.stages.reuse import join_parts
 from storyqa.pipeline.stages.stage import Job, Stage, index_records
-from storyqa.pipeline.stages.table.text import TOKENS
+from storyqa.pipeline.stages.table.text import TOKENS, tokenizer
 from storyqa.pipeline.store.workdir import writing_shards
 
 _GROUP = "film"
@@ -75,7 +75,7 @@ class Film(Job):
         )
         texts = [question.text, *question.options]
         if any(len(text.encode()) >= MAX_TOKENS for text in texts):  # a token has a byte or more
-            for fault in length_faults(map(len, self.load(TOKENS.encoder)(texts)), *place):
+            for fault in length_faults(map(len, tokenizer(self)(texts)), *place):
                 raise FaultError(*fault)
         return question
 

@@ -156,14 +156,17 @@ class ShotStage(Stage):
         faults: list[Fault] = []
         with closing(store), closing(self._results(job, frames)) as results:
             for group, own in groups.items():
+                records = {}
                 for shot in own:
                     if missing.pop(key := keys[shot.id], None):
                         found = list(islice(results, len(shot.frames)))
                         faults += [result for result in found if isinstance(result, Fault)]
                         if not any(isinstance(result, Fault) for result in found):
-                            store[key] = self.record(shot, key, found)
-                if all(keys[shot.id] in store for shot in own):
-                    yield group, {s.id: self.relabelled(s, store[keys[s.id]]) for s in own}
+                            records[shot.id] = store[key] = self.record(shot, key, found)
+                    elif key in store:
+                        records[shot.id] = self.relabelled(shot, store[key])
+                if len(records) == len(own):
+                    yield group, records
         stream = "subtitles" if self.gives == "subtitles" else "video"
         advice = f"Finished work is kept. To do without {stream}: SET=streams.{stream}=false"
         raise_together(faults, advice, subject="The input")

@@ -1,7 +1,9 @@
 """The stages of text: transcripts, token ids, and vectors of sentences and of options."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -26,6 +28,7 @@ from storyqa.pipeline.stages.reuse import (
 )
 from storyqa.pipeline.stages.stage import Built, Contents, Coverage, Job, Stage
 from storyqa.pipeline.stages.table.pictures import ImageEncoderSpec
+from storyqa.pipeline.store.workdir import Identity
 
 
 class TranscriberSpec(EncoderSpec):
@@ -95,6 +98,16 @@ class TokenizerSpec(EncoderSpec):
     versions: ClassVar[Inputs] = {"text preprocessing": tokens.PREPROCESSING}
 
 
+def tokenizer(job: Job) -> Any:
+    """Not by `job.load`, whose devices and kernels take a second to import."""
+    return _tokenizer(job.encoders.location(TOKENS.encoder), job.encoders.identity(TOKENS.encoder))
+
+
+@lru_cache(maxsize=1)
+def _tokenizer(location: Path, _: Identity) -> Any:
+    return resolve_name(TokenizerSpec.loader)(location)
+
+
 class Tokens(Stage):
     """Questions, subtitles and meta sentences with their token ids. Examples begin as these."""
 
@@ -108,7 +121,7 @@ class Tokens(Stage):
         return {"questions": contents.questions, "subtitles or meta": contents.text}
 
     def build(self, job: Job, groups: Sequence[str]) -> Built:
-        tokenize, files = job.load(self.encoder), job.inventory.files
+        tokenize, files = tokenizer(job), job.inventory.files
         for group in groups:
             yield (
                 group,
