@@ -53,7 +53,7 @@ def raise_together(faults: Iterable[Fault], advice: str = "", subject: str = "Th
     distinct = list(dict.fromkeys(faults))
     if not distinct:
         return
-    lines = [f"{subject} has {len(distinct)} fault{'s' * (len(distinct) > 1)}:"]
+    lines = [f"{subject} has {len(distinct)} {'faults' if len(distinct) > 1 else 'fault'}:"]
     lines += [f"  {fault}" for fault in distinct[:_FAULTS_SHOWN]]
     if len(distinct) > _FAULTS_SHOWN:
         lines.append(f"  ... and {len(distinct) - _FAULTS_SHOWN} more (storyqa audit --json).")

@@ -5,8 +5,7 @@ Each split has a cast of its own, and every split has labels.
 
 import json
 import random
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +50,7 @@ _LEVELS = {
     "8": "what was in view during a line",
     "9": "someone seen for a single frame",
 }
+_Speech = tuple[str, str]  # a speaker and their words
 _SIZE = 320, 240
 _FRAME_RATE, _FRAME_STEP = 25, 8
 
@@ -78,59 +78,61 @@ def write_sample(
 
     If `brief`, and beside the `story` scenes, each of them is one frame and one line.
     """
-    if root.exists() and any(root.iterdir()) and not (root / dramaqa.SAMPLE_MARKER).exists():
+    marker = root / dramaqa.SAMPLE_MARKER
+    if root.exists() and any(root.iterdir()) and not marker.exists():
         raise UserError(f"{root} is not empty, and is not an earlier sample. Name a new folder.")
     (root / dramaqa.QUESTIONS).mkdir(parents=True, exist_ok=True)
-    (root / dramaqa.SAMPLE_MARKER).write_text(
-        "A generated drama. `storyqa sample` may overwrite this folder.\n"
-    )
-    drama = _Drama(root)
+    marker.write_text("A generated drama. `storyqa sample` may overwrite this folder.\n")
+    script: dict[str, Any] = {}
+    visual: dict[str, Any] = {}
     for number, split in enumerate(SPLITS, 1):
-        drama.begin_episode(number, CASTS[split], random.Random(f"{seed} {split}"))
+        episode = _Episode(root, number, CASTS[split], random.Random(f"{seed} {split}"))
         count = scenes if split == "train" else scenes // 4
         for _ in range(count):
-            drama.lone_visitor() if brief or story else drama.meeting()
-        for _ in range(count * 3 // 5 if split == "train" else count) if story else ():
-            drama.three_visitors()
-            drama.long_talk()
-            drama.glimpse()
+            if brief or story:
+                episode.lone_visitor()
+            else:
+                episode.meeting()
+        if story:
+            for _ in range(count * 3 // 5 if split == "train" else count):
+                episode.three_visitors()
+                episode.long_talk()
+                episode.glimpse()
         path = root / dramaqa.QUESTIONS / dramaqa.QUESTION_FILE.format(split)
-        path.write_text(json.dumps(drama.questions, indent=1))
-    (root / dramaqa.SCRIPT).write_text(json.dumps(drama.script, indent=1))
-    (root / dramaqa.VISUAL).write_text(json.dumps(drama.visual, indent=1))
+        path.write_text(json.dumps(episode.questions, indent=1))
+        script |= episode.script
+        visual |= episode.visual
+    (root / dramaqa.SCRIPT).write_text(json.dumps(script, indent=1))
+    (root / dramaqa.VISUAL).write_text(json.dumps(visual, indent=1))
 
 
-@dataclass
-class _Drama:
-    root: Path
-    script: dict[str, Any] = field(default_factory=dict)
-    visual: dict[str, Any] = field(default_factory=dict)
-
-    def begin_episode(self, number: int, cast: Sequence[str], chance: random.Random) -> None:
+class _Episode:
+    def __init__(self, root: Path, number: int, cast: Sequence[str], chance: random.Random) -> None:
         self.questions: list[dict[str, Any]] = []
-        self._number, self._episode = number, f"Sample{number:02d}"
-        self._cast, self._chance = cast, chance
+        self.script: dict[str, Any] = {}
+        self.visual: dict[str, Any] = {}
+        self._root, self._number, self._cast, self._chance = root, number, cast, chance
         self._scene = self._shot = self._first_shot = self._frame = 0
 
     def lone_visitor(self) -> None:
         (one,) = self._begin_scene(1)
-        self._film(one, [(one.name, f"I lost my {one.thing} at the {one.place}.")], acting=False)
+        self._film([one], [(one.name, f"I lost my {one.thing} at the {one.place}.")])
         self._ask_about_looks(one)
         self._ask_about_loss(one)
 
     def meeting(self) -> None:
         """Two friends arrive in turn, and one tells the other what they have lost."""
         one, friend = self._begin_scene(2)
-        self._film(one, [(one.name, self._remark()) for _ in range(2)], frames=3, acting=False)
+        self._film([one], [(one.name, self._remark()) for _ in range(2)], frames=3)
         self._ask_about_looks(one)
-        self._film(friend, [], frames=2, acting=False)
+        self._film([friend], [], frames=2)
         self._ask(1, f"What colour is {friend.name}'s coat?", friend.coat, list(COATS), shot=True)
         talk = [
             (friend.name, self._remark()),
             (one.name, f"I lost my {one.thing} at the {one.place}."),
         ]
         talk.insert(self._chance.randrange(3), (friend.name, self._remark()))
-        self._film(one, talk, frames=2, acting=False, beside=friend)
+        self._film([one, friend], talk, frames=2)
         self._ask_about_loss(one)
 
     def _ask_about_looks(self, one: Person) -> None:
@@ -143,11 +145,11 @@ class _Drama:
 
     def three_visitors(self) -> None:
         """Each lost something. An unseen narrator names a place over each one's picture."""
-        people, pick = self._begin_scene(3), self._chance.choice
+        people = self._begin_scene(3)
+        pick = self._chance.choice
         for one in people:
-            lines = [("None", f"Now for the {one.place}.")]
-            self._film(one, lines, feeling=False)
-        self._film(None, [(one.name, f"I lost my {one.thing}.") for one in self._shuffled(people)])
+            self._film([one], [("None", f"Now for the {one.place}.")], label="act")
+        self._film([], [(one.name, f"I lost my {one.thing}.") for one in self._shuffled(people)])
         names, coats, _, acts, things, _ = zip(*people, strict=True)
         for rank in self._chance.sample(range(3), 2):
             asked = f"What colour is the coat of the {pick(ORDINALS[rank])} person to appear?"
@@ -168,20 +170,20 @@ class _Drama:
 
     def long_talk(self) -> None:
         """What matters is said well past the paper's 300 tokens."""
-        people, pick = self._begin_scene(5), self._chance.choice
+        people = self._begin_scene(5)
+        pick = self._chance.choice
         talk = [self._remark() for _ in range(48)]
         for one in people:
-            talk.insert(
-                self._chance.randrange(34, len(talk)), f"The {one.thing} is in the {one.place}."
-            )
-        self._film(None, [(pick(people).name, text) for text in talk])
+            place = self._chance.randrange(34, len(talk))
+            talk.insert(place, f"The {one.thing} is in the {one.place}.")
+        self._film([], [(pick(people).name, text) for text in talk])
         self._ask(7, f"Where is the {people[0].thing}?", people[0].place, [p.place for p in people])
 
     def glimpse(self) -> None:
         stayer, passer = self._begin_scene(2)
         before = self._chance.randrange(1, 8)
         for one, frames in ((stayer, before), (passer, 1), (stayer, 8 - before)):
-            self._film(one, [], frames, acting=False, feeling=False)
+            self._film([one], [], frames, label="")
         asked = f"What colour is {passer.name}'s coat?"
         self._ask(9, asked, passer.coat, list(COATS))
 
@@ -189,23 +191,19 @@ class _Drama:
         return " ".join(self._chance.choice(part) for part in SMALL_TALK) + "."
 
     def _begin_scene(self, people: int) -> list[Person]:
-        self._scene, self._first_shot = self._scene + 1, self._shot + 1
+        self._scene = self._scene + 1
+        self._first_shot = self._shot + 1
         self._wall = tuple(self._chance.randrange(150, 200) for _ in range(3))
         traits = self._cast, list(COATS), EMOTIONS, list(ACTS), THINGS, PLACES
         return list(map(Person, *(self._chance.sample(choices, people) for choices in traits)))
 
     def _film(
-        self,
-        person: Person | None,
-        lines: Sequence[tuple[str, str]],
-        frames: int = 1,
-        acting: bool = True,
-        feeling: bool = True,
-        beside: Person | None = None,
+        self, people: list[Person], lines: list[_Speech], frames: int = 1, label: str = "emotion"
     ) -> None:
-        """One shot. Each line takes as long as a frame."""
+        """One shot. Each line takes as long as a frame. `label` is "emotion", "act" or neither."""
         self._shot += 1
-        vid, step = self._vid(self._shot), _FRAME_STEP / _FRAME_RATE
+        vid = self._vid(self._shot)
+        step = _FRAME_STEP / _FRAME_RATE
         start = self._frame / _FRAME_RATE
         subtitles = [
             {"st": f"{start + n * step:.2f}", "et": f"{start + (n + 1) * step:.2f}"}
@@ -214,30 +212,26 @@ class _Drama:
         ]
         if subtitles:
             self.script[vid] = {"contained_subs": subtitles}
-        if person:
-            people = {
-                one: {
-                    "behavior": one.act if acting else "none",
-                    "emotion": one.emotion.title() if feeling else "",
-                }
-                for one in filter(None, (person, beside))
-            }
-            self.visual[vid] = [self._picture(vid, n, people) for n in range(frames)]
+        if people:
+            self.visual[vid] = [self._picture(vid, n, people, label) for n in range(frames)]
         self._frame += _FRAME_STEP * max(frames, len(lines))
 
-    def _picture(self, vid: str, offset: int, people: Mapping[Person, dict[str, str]]) -> Any:
-        """Each person comes with their labels."""
-        image, seen = Image.new("RGB", _SIZE, self._wall), []
+    def _picture(self, vid: str, offset: int, people: list[Person], label: str) -> Any:
+        image = Image.new("RGB", _SIZE, self._wall)
+        seen = []
         draw = ImageDraw.Draw(image)
         draw.rectangle((0, 200, *_SIZE), (125, 105, 85))
         places = [(10, 210)] if len(people) == 1 else [(10, 55), (165, 210)]
-        for (person, labels), place in zip(people.items(), places, strict=True):
+        for person, place in zip(people, places, strict=True):
             left, top = self._chance.randrange(*place), self._chance.randrange(10, 40)
             _draw_person(draw, left, top, COATS[person.coat])
             rect = {"min_x": left, "min_y": top, "max_x": left + 100, "max_y": top + 192}
-            seen.append({"person_id": person.name, "person_info": {"full_rect": rect, **labels}})
+            act = person.act if label == "act" else "none"
+            emotion = person.emotion.title() if label == "emotion" else ""
+            info = {"full_rect": rect, "behavior": act, "emotion": emotion}
+            seen.append({"person_id": person.name, "person_info": info})
         name = f"IMAGE_{self._frame + offset * _FRAME_STEP:010d}"
-        folder = self.root.joinpath(dramaqa.IMAGES, *vid.split("_"))
+        folder = self._root.joinpath(dramaqa.IMAGES, *vid.split("_"))
         folder.mkdir(parents=True, exist_ok=True)
         image.save(folder / f"{name}.jpg", quality=90)
         return {"frame_id": f"{vid}_{name}", "persons": seen}
@@ -269,7 +263,7 @@ class _Drama:
         )
 
     def _vid(self, shot: int) -> str:
-        return f"{self._episode}_{self._scene:03d}_{shot:04d}"
+        return f"Sample{self._number:02d}_{self._scene:03d}_{shot:04d}"
 
     def _shuffled(self, things: Sequence[Any]) -> list[Any]:
         return self._chance.sample(things, len(things))

@@ -79,25 +79,14 @@ def recognise(root: Path, settings: DataSettings) -> str:
 def read_dataset(root: Path, format_name: str, settings: DataSettings) -> Dataset:
     """The dataset in an order of its own, less the shots that no question is about."""
     dataset = reader(format_name).read(root, settings)
-    questions = sorted(
-        (
-            replace(q, shots=tuple(shot for shot in q.shots if shot in dataset.shots))
-            for q in dataset.questions
-        ),
-        key=lambda q: (q.split, label_order(q.id)),
-    )
-    faults = dataset.faults + [
-        Fault(
-            dataset.files.get(split, split),
-            f"id {key}",
-            f"it is used {count} times",
-            "Renumber them",
-        )
-        for (split, key), count in Counter((q.split, str(q.id)) for q in questions).items()
-        if count > 1
-    ]
+    questions = sorted(dataset.questions, key=lambda q: (q.split, label_order(q.id)))
+    faults = dataset.faults
+    for (split, key), count in Counter((q.split, str(q.id)) for q in questions).items():
+        if count > 1:
+            file = dataset.files.get(split, split)
+            faults.append(Fault(file, f"id {key}", f"it is used {count} times", "Renumber them"))
     if not questions and not faults:
         faults.append(Fault(str(root), "", "there are no questions", "Add some"))
     asked_about = sorted({shot for question in questions for shot in question.shots})
     shots = {shot: dataset.shots[shot] for shot in asked_about}
-    return replace(dataset, questions=questions, shots=shots, faults=faults)
+    return replace(dataset, questions=questions, shots=shots)

@@ -11,15 +11,15 @@ from msgspec.structs import astuple, replace
 
 from storyqa.features.faults import FaultError
 from storyqa.features.media.parsing import (
-    box_order,
+    boxed_frame,
     find,
     finite,
     json_text,
     parse_json,
-    parse_rect,
+    person_box,
     person_name,
+    read_object,
     relative,
-    stated,
 )
 from storyqa.features.records import (
     SPLITS,
@@ -148,8 +148,12 @@ def files(root: Path) -> list[str]:
 def read(root: Path, settings: DataSettings) -> Dataset:
     dataset = Dataset(is_sample=(root / SAMPLE_MARKER).exists())
     dataset.files = {"subtitles": SCRIPT, "meta": VISUAL, "video": VISUAL}
-    lines = _with_likely_ends(dict(_read_script(root, dataset)), dataset)
-    frames = dict(_read_visual(root, dataset, settings.frame_rate))
+    lines: dict[str, tuple[Line, ...]] = {}
+    frames: dict[str, tuple[Frame, ...]] = {}
+    with dataset.collecting_faults():
+        lines = _read_script(find(root, SCRIPT), dataset)
+    with dataset.collecting_faults():
+        frames = _read_visual(find(root, VISUAL), dataset, settings.frame_rate)
     shots_of_scene: dict[str, dict[int, str]] = defaultdict(dict)
     for vid in sorted(lines.keys() | frames.keys()):
         # Some copies list a scene's lines again under its own id, which ends in 0000.
@@ -202,13 +206,14 @@ def _question(
     record = f"qid {given.qid}"
     parts = _VID.fullmatch(given.vid.strip())
     if not parts:
-        raise FaultError(
-            file, record, f"the vid {given.vid!r} is malformed", "Use EPISODE_001_0001"
-        )
+        problem = f"the vid {given.vid!r} is malformed"
+        raise FaultError(file, record, problem, "Use EPISODE_001_0001")
     bounds = [int(parts[3])] if int(parts[3]) else given.shot_contained
     if not bounds:
         raise FaultError(file, record, "a scene has no shot_contained", "Give [first, last]")
-    scene, first, last = f"{parts[1]}_{parts[2]}", min(bounds), max(bounds)
+    scene = f"{parts[1]}_{parts[2]}"
+    first = min(bounds)
+    last = max(bounds)
     annotated = sorted(shots_of_scene.get(scene, {}).items())
     question = Question(
         id=int(given.qid) if str(given.qid).isdecimal() else given.qid,
@@ -224,90 +229,72 @@ def _question(
     return checked(question, file, record)
 
 
-def _read_script(root: Path, dataset: Dataset) -> Iterator[tuple[str, tuple[Line, ...]]]:
-    if not (path := find(root, SCRIPT)):
-        return
-    with dataset.collecting_faults():
-        for vid, raw in parse_json(json_text(path), dict[str, Raw], path.name).items():
-            with dataset.collecting_faults():
-                yield vid, _lines(raw, path.name, vid)
-
-
-def _with_likely_ends(
-    lines: Mapping[str, tuple[Line, ...]], dataset: Dataset
-) -> dict[str, tuple[Line, ...]]:
-    """A wrong end would put every later frame "during" the line."""
-    ends = {
-        line: line.start + min(_LONGEST_LINE, 1 + _SECONDS_A_WORD * len(line.text.split()))
-        for own in lines.values()
-        for line in own
-        if not 0 <= line.end - line.start <= _LONGEST_LINE
-    }
-    if ends:
+def _read_script(path: Path | None, dataset: Dataset) -> dict[str, tuple[Line, ...]]:
+    lines, mended = {}, set()
+    for vid, raw in read_object(path, dict[str, Raw]).items():
+        with dataset.collecting_faults():
+            given = set(_lines(raw, vid))
+            lines[vid] = tuple(sorted(set(map(_with_likely_end, given))))
+            mended |= given.difference(lines[vid])
+    if mended:
         dataset.notices.append(
-            f"{SCRIPT}: {len(ends):,} lines end before they start, or over {_LONGEST_LINE} s "
+            f"{SCRIPT}: {len(mended):,} lines end before they start, or over {_LONGEST_LINE} s "
             "after. Their ends are estimated from their words."
         )
-    return {
-        vid: tuple(sorted({replace(one, end=ends[one]) if one in ends else one for one in own}))
-        for vid, own in lines.items()
-    }
+    return lines
 
 
-def _lines(raw: Raw, file: str, vid: str) -> tuple[Line, ...]:
+def _with_likely_end(line: Line) -> Line:
+    """A wrong end would put every later frame "during" the line."""
+    if 0 <= line.end - line.start <= _LONGEST_LINE:
+        return line
+    length = min(_LONGEST_LINE, 1 + _SECONDS_A_WORD * len(line.text.split()))
+    return replace(line, end=line.start + length)
+
+
+def _lines(raw: Raw, vid: str) -> Iterator[Line]:
     kind: Any = _Speech | str | None
-    speech = parse_json(raw, kind, file, vid)
+    speech = parse_json(raw, kind, SCRIPT, vid)
     if not isinstance(speech, _Speech) or isinstance(speech.contained_subs, str):
-        return ()  # merged copies write "." for a shot without speech
-    lines = {
-        Line(finite(sub.st, file, vid), finite(sub.et, file, vid), person_name(sub.speaker), text)
-        for sub in speech.contained_subs
-        if (text := clean_text(sub.utter, file, vid))
-    }
-    return tuple(sorted(lines))
+        return  # merged copies write "." for a shot without speech
+    for sub in speech.contained_subs:
+        if text := clean_text(sub.utter, SCRIPT, vid):
+            start, end = finite(sub.st, SCRIPT, vid), finite(sub.et, SCRIPT, vid)
+            yield Line(start, end, person_name(sub.speaker), text)
 
 
-def _read_visual(
-    root: Path, dataset: Dataset, frame_rate: float
-) -> Iterator[tuple[str, tuple[Frame, ...]]]:
-    if not (path := find(root, VISUAL)):
-        return
-    with dataset.collecting_faults():
-        by_shot = parse_json(json_text(path), dict[str, Raw], path.name)
-        if "visual_results" in by_shot:
-            listed = parse_json(by_shot["visual_results"], list[_ListedShot], path.name)
-            parts = defaultdict(list)
-            for shot in listed:
-                parts[shot.vid].append(shot.image_info)
-        else:
-            parts = defaultdict(list, {vid: [raw] for vid, raw in by_shot.items()})
-        for vid, raws in parts.items():
-            with dataset.collecting_faults():
-                given = [f for raw in raws for f in parse_json(raw, list[_Frame], path.name, vid)]
-                yield vid, _frames(given, frame_rate, path.name, vid)
+def _read_visual(path: Path | None, dataset: Dataset, rate: float) -> dict[str, tuple[Frame, ...]]:
+    by_shot = read_object(path, dict[str, Raw])
+    parts = {vid: [raw] for vid, raw in by_shot.items()}
+    if "visual_results" in by_shot:
+        parts = defaultdict(list)
+        for shot in parse_json(by_shot["visual_results"], list[_ListedShot], VISUAL):
+            parts[shot.vid].append(shot.image_info)
+    frames = {}
+    for vid, raws in parts.items():
+        with dataset.collecting_faults():
+            given = [frame for raw in raws for frame in parse_json(raw, list[_Frame], VISUAL, vid)]
+            frames[vid] = _frames(given, rate, vid)
+    return frames
 
 
-def _frames(given: list[_Frame], frame_rate: float, file: str, vid: str) -> tuple[Frame, ...]:
+def _frames(given: list[_Frame], frame_rate: float, vid: str) -> tuple[Frame, ...]:
     boxes: dict[tuple[float, str], set[Box]] = defaultdict(set)
     for frame in given:
         if not (parts := _FRAME_ID.fullmatch(frame.frame_id)):
             problem = f"the frame_id {frame.frame_id!r} names no file inside the dataset"
-            raise FaultError(file, vid, problem, f"Use {vid}_IMAGE_<number>")
+            raise FaultError(VISUAL, vid, problem, f"Use {vid}_IMAGE_<number>")
         episode, scene, shot, image, number = parts.groups()
         source = f"{IMAGES}/{episode}/{scene}/{shot}/{image}.jpg"
-        found = (_box(person, file, frame.frame_id) for person in frame.persons)
+        found = (_box(person, frame.frame_id) for person in frame.persons)
         boxes[int(number) / frame_rate, source].update(found)
-    return tuple(
-        Frame(source, time, tuple(sorted(boxes[time, source], key=box_order)))
-        for time, source in sorted(boxes)
-    )
+    return tuple(boxed_frame(source, time, boxes[time, source]) for time, source in sorted(boxes))
 
 
-def _box(person: _Person, file: str, frame_id: str) -> Box:
-    info = person.person_info
-    return Box(
-        parse_rect(astuple(info.full_rect), file, frame_id) if info.full_rect else None,
-        person_name(person.person_id),
-        stated(info.behavior).lower(),
-        stated(info.emotion).lower(),
-    )
+def _box(person: _Person, frame_id: str) -> Box:
+    """With an empty coordinate, it is the whole frame."""
+    info, rect = person.person_info, None
+    if info.full_rect and {"", None}.isdisjoint(corners := astuple(info.full_rect)):
+        left, top, right, bottom = (finite(corner, VISUAL, frame_id) for corner in corners)
+        rect = left, top, right, bottom
+    return person_box(rect, person.person_id, info.behavior, info.emotion)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from storyqa.features.media.parsing import find, json_text, parse_json
+from storyqa.features.media.parsing import find, read_object
 from storyqa.features.media.questions import folder_files, read_folder
 from storyqa.features.media.tables import Row
 from storyqa.features.records import Dataset
@@ -21,13 +21,11 @@ def recognises(root: Path) -> bool:
 
 
 def files(root: Path) -> list[str]:
-    return folder_files(root, [*_tables(root), *filter(None, [find(root, _ANSWERS)])])
+    return folder_files(root, [*_tables(root), find(root, _ANSWERS)])
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    answers: dict[str, int] = {}
-    if path := find(root, _ANSWERS):
-        answers = parse_json(json_text(path), dict[str, int], path.name)
+    answers = read_object(find(root, _ANSWERS), dict[str, int])
 
     def complete(_: Path, row: Row) -> dict[str, str]:
         key = row("video")

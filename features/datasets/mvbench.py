@@ -47,12 +47,14 @@ def files(root: Path) -> list[str]:
 
 def read(root: Path, settings: DataSettings) -> Dataset:
     folders = sorted({name.rpartition("/")[0] for name in _frames(root)})
-    videos, sources = list(filter(is_video, walk(root))), dict[str, str]()
+    videos = list(filter(is_video, walk(root)))
+    sources: dict[str, str] = {}
     # By every ending of the path. The later videos of data0613 take the place of others.
     for source in sorted(videos + folders, key=lambda source: "data0613/" in source):
         parts = PurePosixPath(source).parts
         sources |= {"/".join(parts[n:]): source for n in range(len(parts))}
-    tables, notes = _tables(root), []
+    tables = _tables(root)
+    notes = []
     pose = root / "json/fine_grained_pose.json"  # its videos are not in the download
     if pose in tables and not any("nturgbd/" in name for name in videos):
         tables.remove(pose)
@@ -84,7 +86,8 @@ def _tables(root: Path) -> list[Path]:
 
 def _complete(sources: Mapping[str, str], table: Path, row: Row) -> dict[str, str]:
     """An answer is an option's text, even where that is a number or a letter."""
-    options, cells = row_options(row), {"id": f"{table.stem}/{row.record.split()[-1]}"}
+    options = row_options(row)
+    cells = {"id": f"{table.stem}/{row.record.split()[-1]}"}
     if row("answer") in options:
         cells["answer"] = f"option_{ascii_lowercase[options.index(row('answer'))]}"
     video = str(PurePosixPath(_FOLDERS.get(table.stem, ""), row("video")))

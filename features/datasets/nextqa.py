@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from storyqa.features.faults import Fault, read_once
 from storyqa.features.media.footage import Scene, detects_people, sampled_frames, walk
 from storyqa.features.media.frames import is_video
-from storyqa.features.media.parsing import find, json_text, parse_json, relative
+from storyqa.features.media.parsing import find, read_object, relative
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
 from storyqa.features.records import SPLITS, Dataset, Frame, Label, Question, checked
 from storyqa.features.settings import DataSettings
@@ -19,7 +19,7 @@ VERSION = 4
 
 _OPTIONS = ("a0", "a1", "a2", "a3", "a4")
 _REQUIRED = ("video", "question", "qid", "type", *_OPTIONS)
-_READ = re.compile(r"video|question|qid|type|answer|a[0-4]|frame_count|width|height")
+_READ = (*_REQUIRED, "answer", "frame_count", "width", "height")
 _GROUPS = {"C": "causal", "T": "temporal", "D": "descriptive"}
 
 
@@ -38,14 +38,14 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     dataset = Dataset(boxes_from_detector=detects_people(settings))
     paths: dict[str, str] = {}
     with dataset.collecting_faults():
-        if path := find(root, MAP):
-            paths = parse_json(json_text(path), dict[str, str], path.name)
+        paths = read_object(find(root, MAP), dict[str, str])
     # By name alone: copies of the videos keep the map's folders, or put them all in one.
     videos = {PurePosixPath(source).stem: source for source in _videos(root)}
     scenes: dict[str, Scene | Fault] = {}
 
     def read_scene(row: Row) -> Scene:
-        name, frames = row("video"), list[Frame]()
+        name = row("video")
+        frames: list[Frame] = []
         if videos:
             path = paths.get(name, name)
             if not (source := videos.get(PurePosixPath(path).name)):
@@ -57,9 +57,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     for split, table in _tables(root).items():
         with dataset.collecting_faults():
             rows = read_table(table, _REQUIRED, dataset, {"video": ("video_id",)})
-            name_unread_columns(
-                rows, _READ, dataset, "not read as input, and only copied to the results"
-            )
+            name_unread_columns(rows, _READ, dataset)
             for row in rows:
                 with dataset.collecting_faults():
                     scene = read_once(scenes, row("video"), partial(read_scene, row))

@@ -28,7 +28,8 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     uses: Counter[tuple[str, str]] = Counter()
 
     def complete(table: Path, row: Row) -> dict[str, str]:
-        split, key = table.stem.lower().removeprefix("qa_"), row("id")
+        split = table.stem.lower().removeprefix("qa_")
+        key = row("id")
         uses[split, key] += 1
         if uses[split, key] > 1:  # the files give a few qids to several questions
             key = f"{key}#{uses[split, key]}"

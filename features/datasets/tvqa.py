@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from storyqa.features.faults import FaultError
 from storyqa.features.media.footage import Scene, Span, default_boxes, detects_people
-from storyqa.features.media.parsing import json_records, json_text, parse_json, relative
+from storyqa.features.media.parsing import json_records, parse_json, read_object, relative
 from storyqa.features.media.subtitles import Cue, cue_lines, read_subtitles
 from storyqa.features.records import About, Dataset, Frame, Line, Question, checked, tidy
 from storyqa.features.settings import DataSettings
@@ -42,15 +42,9 @@ class _Question(Struct):
     ts: str | list[float | None] | None = None
 
 
-class _Cue(Struct):
-    start: float
-    end: float
-    text: str
-
-
 class _Subtitles(Struct):
     vid_name: str
-    sub: list[_Cue]
+    sub: list[Cue]
 
 
 class _Joined(Struct):
@@ -79,10 +73,11 @@ def files(root: Path) -> list[str]:
 
 def read(root: Path, settings: DataSettings) -> Dataset:
     dataset = Dataset(boxes_from_detector=detects_people(settings))
-    lines, folders = _read_subtitles(root, dataset), _frame_folders(root)
+    lines = _read_subtitles(root, dataset)
+    folders = _frame_folders(root)
     scenes: dict[str, Scene] = {}
     for split, file, given in _read_questions(root, dataset):
-        name = given.vid_name
+        name, record = given.vid_name, f"qid {given.qid}"
         with dataset.collecting_faults():
             if name not in scenes:
                 frames = _frames(root, folders[name], settings) if name in folders else []
@@ -90,9 +85,9 @@ def read(root: Path, settings: DataSettings) -> Dataset:
                 dataset.shots.update(scenes[name].shots)
                 if lines and name not in lines:
                     problem = f"{name} has no subtitles in {dataset.files['subtitles']}"
-                    raise FaultError(file, f"qid {given.qid}", problem, "Add them")
+                    raise FaultError(file, record, problem, "Add them")
                 if folders and not frames:
-                    raise FaultError(file, f"qid {given.qid}", f"{name} has no frames", "Add them")
+                    raise FaultError(file, record, f"{name} has no frames", "Add them")
             span = _span(given.ts) if settings.use_timestamps else None
             question = Question(
                 id=given.qid,
@@ -106,7 +101,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
                 shots=scenes[name].during(span),
                 span=span,
             )
-            dataset.add(checked(question, file, f"qid {given.qid}"), file)
+            dataset.add(checked(question, file, record), file)
     if any("plus" in path.name.lower() for path in _question_files(root)):
         dataset.notes.append(
             "answers.json is no submission to TVQA+, whose scorer also wants a span and boxes."
@@ -116,7 +111,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
 
 def about(sizes: Mapping[str, int], settings: DataSettings) -> About:
     note = "With TVQA's timestamps, which mark where the answer is."
-    return About(notes=[note] * settings.use_timestamps)
+    return About(notes=[note] if settings.use_timestamps else [])
 
 
 def _near(root: Path, pattern: str) -> list[Path]:
@@ -139,7 +134,8 @@ def _subtitle_files(root: Path) -> list[Path]:
 
 def _frame_folders(root: Path) -> dict[str, Path]:
     """The folders that hold no folder, under any whose name has "frames" in it."""
-    found, pending = {}, sorted(path for path in root.glob("*frames*") if path.is_dir())
+    found = {}
+    pending = sorted(path for path in root.glob("*frames*") if path.is_dir())
     for folder in pending:
         with os.scandir(folder) as entries:  # the first entry tells; there are millions
             first = next((entry for entry in entries if not entry.name.startswith(".")), None)
@@ -153,10 +149,9 @@ def _frame_folders(root: Path) -> dict[str, Path]:
 def _frames(root: Path, folder: Path, settings: DataSettings) -> list[Frame]:
     stride = max(1, round(_FRAMES_PER_SECOND / settings.samples_per_second))
     numbered = {int(path.stem) - 1: path for path in folder.glob("*.jpg") if path.stem.isdecimal()}
+    boxes = default_boxes(settings)
     return [
-        Frame(
-            path.relative_to(root).as_posix(), number / _FRAMES_PER_SECOND, default_boxes(settings)
-        )
+        Frame(path.relative_to(root).as_posix(), number / _FRAMES_PER_SECOND, boxes)
         for number, path in sorted(numbered.items())
         if number % stride == 0
     ]
@@ -186,16 +181,13 @@ def _read_subtitles(root: Path, dataset: Dataset) -> dict[str, list[Line]]:
                     raise FaultError(path.name, "", "it has no lines", "Unpack it again")
                 lines[path.stem] = found
             elif path.suffix == ".json":
-                for name, clip in parse_json(
-                    json_text(path), dict[str, _Joined], path.name
-                ).items():
+                for name, clip in read_object(path, dict[str, _Joined]).items():
                     lines[name] = cue_lines(clip.cues(path.name, name), path.name)
             else:
                 for record, raw in json_records(path):
                     with dataset.collecting_faults():
                         listed = parse_json(raw, _Subtitles, path.name, record)
-                        cues = (Cue(cue.start, cue.end, cue.text) for cue in listed.sub)
-                        lines[listed.vid_name] = cue_lines(cues, path.name)
+                        lines[listed.vid_name] = cue_lines(listed.sub, path.name)
     return lines
 
 

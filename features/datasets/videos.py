@@ -15,11 +15,11 @@ VERSION = 5
 
 
 def recognises(root: Path) -> bool:
-    return bool(_tables(root)) and not egoschema.recognises(root)
+    return bool(tables_named(root, "questions")) and not egoschema.recognises(root)
 
 
 def files(root: Path) -> list[str]:
-    return folder_files(root, _tables(root))
+    return folder_files(root, tables_named(root, "questions"))
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
@@ -32,7 +32,3 @@ def read(root: Path, settings: DataSettings) -> Dataset:
 
 def submission(predictions: Mapping[Label, int], answers: Mapping[Label, int]) -> object:
     return {str(key): ascii_uppercase[index] for key, index in predictions.items()}
-
-
-def _tables(root: Path) -> list[Path]:
-    return tables_named(root, "questions")

@@ -8,13 +8,7 @@ from pathlib import Path
 
 from storyqa.features.faults import FaultError
 from storyqa.features.media.video import VideoFacts, probe
-from storyqa.features.records import (
-    Box,
-    Dataset,
-    Frame,
-    Line,
-    Shot,
-)
+from storyqa.features.records import Box, Dataset, Frame, Line, Shot
 from storyqa.features.settings import DataSettings
 
 SHOT_SECONDS = 10.0
@@ -49,7 +43,9 @@ def walk(root: Path, depth: float = math.inf) -> Iterator[str]:
 def sampled_frames(
     root: Path, source: str, settings: DataSettings, dataset: Dataset
 ) -> tuple[list[Frame], VideoFacts]:
-    facts, rate, boxes = probe(root, source), settings.samples_per_second, default_boxes(settings)
+    facts = probe(root, source)
+    rate = settings.samples_per_second
+    boxes = default_boxes(settings)
     if facts.is_corrected:
         dataset.corrected.append(source)
     first, stop = (math.ceil(seconds * rate - 1e-6) for seconds in (facts.start, facts.end))
@@ -72,30 +68,25 @@ class Scene:
     def __init__(
         self, name: str, frames: Iterable[Frame], lines: Iterable[Line], sound: float = 0.0
     ) -> None:
-        """The first `sound` seconds get shots even where they have no frame or line."""
+        """Frames and lines come in order. The first `sound` seconds get shots even without them."""
         frames_of, lines_of = defaultdict(list), defaultdict(list)
         for frame in frames:
             frames_of[shot_number(frame.time)].append(frame)
-        for line in sorted(set(lines)):
-            for number in range(
-                shot_number(line.start), shot_number(max(line.start, line.end)) + 1
-            ):
+        for line in lines:
+            for number in range(shot_number(line.start), shot_number(line.end) + 1):
                 lines_of[number].append(line)
         heard = range(math.ceil(sound / SHOT_SECONDS))
-        self._shots = {
-            n: Shot(f"{name}@{n:04d}", name, tuple(frames_of[n]), tuple(lines_of[n]))
-            for n in sorted(frames_of.keys() | lines_of.keys() | set(heard))
+        self._ids = {n: f"{name}@{n:04d}" for n in sorted({*frames_of, *lines_of, *heard})}
+        self.shots = {
+            key: Shot(key, name, tuple(frames_of[n]), tuple(lines_of[n]))
+            for n, key in self._ids.items()
         }
-
-    @property
-    def shots(self) -> dict[str, Shot]:
-        return {shot.id: shot for shot in self._shots.values()}
 
     def during(self, span: Span | None) -> tuple[str, ...]:
         start, end = span or (0, math.inf)
         return tuple(
-            shot.id
-            for n, shot in self._shots.items()
+            key
+            for n, key in self._ids.items()
             if start < (n + 1) * SHOT_SECONDS and n * SHOT_SECONDS < end
         )
 

@@ -1,7 +1,7 @@
 """Frames as RGB pictures, from image files or straight from a video."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, repeat
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +39,6 @@ def is_image(source: str) -> bool:
     return source.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def missing_fault(source: str) -> Fault:
-    return Fault(source, "", "the file is missing", _RESTORE)
-
-
 def read_frames(root: Path, frames: Sequence[Frame]) -> Iterator[Image.Image | Fault]:
     """One picture or one fault for each frame, in order."""
     for source, group in groupby(frames, key=lambda frame: frame.source):
@@ -63,19 +59,14 @@ def read_pixels(root: Path, source: str, time: float) -> NDArray[np.uint8]:
 
 def _pictures(root: Path, source: str, times: list[float]) -> Iterator[Image.Image]:
     if not (root / source).is_file():
-        raise FaultError(*missing_fault(source))
+        raise FaultError(source, "", "the file is missing", _RESTORE)
     if not is_image(source):
-        yield from sample_video(root, source, times)
-    else:
-        yield from [_decode_image(root, source)] * len(times)
-
-
-def _decode_image(root: Path, source: str) -> Image.Image:
+        return sample_video(root, source, times)
     try:
         with Image.open(root / source, formats=("JPEG", "PNG", "WEBP")) as image:
             refuse_oversized(source, *image.size)
             image.load()  # only decoding shows a truncated JPEG; verify() passes it
-            return image if image.mode == "RGB" else image.convert("RGB")
+            return repeat(image if image.mode == "RGB" else image.convert("RGB"), len(times))
     except UnidentifiedImageError as error:
         raise FaultError(source, "", "it is not an image", _RESTORE) from error
     except (OSError, Image.DecompressionBombError) as error:

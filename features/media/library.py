@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from storyqa.features.faults import Fault, FaultError, read_once
 from storyqa.features.media import subtitles
-from storyqa.features.media.embedded import embedded_lines
+from storyqa.features.media.dialogue import choose_sidecar, embedded_lines, match_sidecars
 from storyqa.features.media.footage import (
     WHOLE_FRAME,
     Scene,
@@ -23,8 +23,7 @@ from storyqa.features.media.footage import (
     walk,
 )
 from storyqa.features.media.frames import is_image, is_vector_file, is_video
-from storyqa.features.media.parsing import box_order, find, person_name, stated, table_named
-from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
+from storyqa.features.media.parsing import boxed_frame, find, person_box, person_name, table_named
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
 from storyqa.features.records import MAX_SECONDS, Box, Dataset, Frame, Line, tidy
 from storyqa.features.settings import DataSettings
@@ -45,7 +44,6 @@ _BOX_SPELLINGS = {
     "name": ("character", "person"),
     "behaviour": ("behavior",),
 }
-_BOX_COLUMNS = re.compile("|".join([*_BOX_SPELLINGS, "emotion"]))
 _OTHER_SUBTITLES = (".ass", ".ssa", ".sub", ".sbv", ".smi", ".ttml")
 _SUGGESTIONS = 10  # each compares a name with every video's
 _NAMES_SHOWN = 8
@@ -73,10 +71,9 @@ class Library:
     """What it reads joins `dataset`."""
 
     def __init__(
-        self, root: Path, names: Iterable[str], settings: DataSettings, dataset: Dataset
+        self, root: Path, names: Sequence[str], settings: DataSettings, dataset: Dataset
     ) -> None:
         self.root, self._settings, self.dataset = root, settings, dataset
-        names = list(names)
         videos = [name for name in names if not _is_subtitles(name)]
         self._known_as: dict[str, set[str]] = defaultdict(set)
         for name in videos:
@@ -85,7 +82,8 @@ class Library:
         readable = [name for name in names if name.lower().endswith(subtitles.SUFFIXES)]
         self._sidecars, self._unmatched = match_sidecars(videos, readable)
         self._unreadable = [name for name in names if name.lower().endswith(_OTHER_SUBTITLES)]
-        self._subtitles: dict[str, Path] = {}
+        self._passed_over: list[str] = []
+        self._subtitles: dict[str, Path] = {}  # those that the user names
         self._boxes: dict[str, dict[float, set[Box]]] = defaultdict(lambda: defaultdict(set))
         self._has_labels = self._has_tracks = False
         self._scenes: dict[str, tuple[Scene, float] | Fault] = {}
@@ -125,7 +123,7 @@ class Library:
             return
         self.dataset.files |= {"video": path.name, "meta": path.name}
         rows = read_table(path, ("video", "time", *_CORNERS), self.dataset, _BOX_SPELLINGS)
-        name_unread_columns(rows, _BOX_COLUMNS, self.dataset, "not read")
+        name_unread_columns(rows, {*_BOX_SPELLINGS, "emotion"}, self.dataset, "not read")
         for row in rows:
             self._has_labels |= not row.cells.keys().isdisjoint(("behaviour", "emotion"))
             name = _video_name(row).casefold()
@@ -161,17 +159,13 @@ class Library:
             self.dataset.absent.append("subtitles")
         if not self._has_labels:
             self.dataset.absent.append("meta")
-        used = set(self._subtitles.values())
-        passed_over = [
-            file.path
-            for source in self._scenes
-            for file in self._sidecars.get(source, ())
-            if source in self._subtitles and self.root / file.path not in used
-        ]
         for names, fate in (
             (self._unmatched, "fit no video"),
             (self._unreadable, "are not read, since they are not SRT or WebVTT"),
-            (passed_over, "are passed over for another of the same video (see data.language)"),
+            (
+                self._passed_over,
+                "are passed over for another of the same video (see data.language)",
+            ),
         ):
             shown = ", ".join(names[:_NAMES_SHOWN])
             if len(names) > _NAMES_SHOWN:
@@ -181,7 +175,8 @@ class Library:
 
     def _read(self, source: str) -> tuple[Scene, float]:
         if is_vector_file(source):
-            scene, end = Scene(source, [], self._lines(source, MAX_SECONDS)), float(MAX_SECONDS)
+            end = float(MAX_SECONDS)
+            scene = Scene(source, [], self._lines(source, end))
         elif (self.root / source).is_dir():
             names = list(filter(is_image, walk(self.root / source)))
             boxes = default_boxes(self._settings)
@@ -190,7 +185,8 @@ class Library:
             scene = Scene(source, self._with_boxes(source, frames, end), self._lines(source, end))
         else:
             sampled, facts = sampled_frames(self.root, source, self._settings, self.dataset)
-            frames, end = self._with_boxes(source, sampled, facts.end), facts.end
+            frames = self._with_boxes(source, sampled, facts.end)
+            end = facts.end
             lines = self._lines(source, facts.length)
             if not lines and facts.subtitle_tracks:
                 language, notices = self._settings.language, self.dataset.notices
@@ -211,25 +207,24 @@ class Library:
             self.dataset.boxes_from_detector = True
             return [replace(frame, boxes=WHOLE_FRAME) for frame in sampled]
         frames = [
-            Frame(source, time, tuple(sorted(boxes, key=box_order)))
-            for time, boxes in sorted(self._boxes[source].items())
+            boxed_frame(source, time, boxes) for time, boxes in sorted(self._boxes[source].items())
         ]
         if frames[-1].time > end:
             problem = f"a box at {frames[-1].time:g} s is past the end of {source}, {end:.1f} s"
-            raise FaultError(
-                self.dataset.files["video"], "", problem, "Give times in seconds, not frames"
-            )
+            remedy = "Give times in seconds, not frames"
+            raise FaultError(self.dataset.files["video"], "", problem, remedy)
         self.dataset.boxed.append(source)
         whole = sampled if self._settings.boxes == "given" else []
         return sorted(whole + frames, key=lambda frame: frame.time)
 
     def _lines(self, source: str, length: float) -> Sequence[Line]:
-        if source not in self._subtitles and (files := self._sidecars.get(source)):
-            self._subtitles[source] = self.root / choose_sidecar(
-                source, files, self._settings.language
-            )
-        if not (path := self._subtitles.get(source)):
-            return []
+        path = self._subtitles.get(source)
+        if not path:
+            if not (files := self._sidecars.get(source)):
+                return []
+            chosen = choose_sidecar(source, files, self._settings.language)
+            self._passed_over += [file.path for file in files if file.path != chosen]
+            path = self.root / chosen
         if not (lines := subtitles.read_subtitles(path)):
             # A header alone is what tools write for a clip in which no caption falls.
             if path.suffix.lower() == ".vtt" and path.stat().st_size:
@@ -275,8 +270,7 @@ def _box(row: Row) -> Box:
         if max(left, top, right, bottom) <= 1 and left < right:
             raise row.fault("the corners are fractions of the frame", "Give them in pixels")
         rect = left, top, right, bottom
-    behaviour = stated(row("behaviour")).lower()
-    return Box(rect, person_name(row("name")), behaviour, stated(row("emotion")).lower())
+    return person_box(rect, row("name"), row("behaviour"), row("emotion"))
 
 
 def cast_folder(root: Path) -> Path | None:
@@ -285,7 +279,9 @@ def cast_folder(root: Path) -> Path | None:
 
 def read_cast(folder: Path, notices: list[str]) -> dict[str, list[Path]]:
     """Each name's pictures: NAME.jpg, NAME_2.jpg, or any in a folder NAME."""
-    files, found, spellings = list(walk(folder)), defaultdict(list), dict[str, str]()
+    files = list(walk(folder))
+    found = defaultdict(list)
+    spellings: dict[str, str] = {}
     for path in map(PurePosixPath, filter(is_image, files)):
         written = path.parts[0] if len(path.parts) > 1 else _COUNTER.sub("", path.stem)
         if not (name := person_name(written.replace("_", " "))):
@@ -295,8 +291,6 @@ def read_cast(folder: Path, notices: list[str]) -> dict[str, list[Path]]:
         problem = f"it has {count:,} JPEG, PNG or WebP pictures, and needs 1 to {MAX_PICTURES:,}"
         remedy = "Keep a few for each name, such as Ann.jpg, or rename the folder if it is no cast"
         raise FaultError(str(folder), "", problem, remedy)
-    if others := [name for name in files if not is_image(name)]:
-        notices.append(
-            f"{folder.name}: only JPEG, PNG and WebP are read, and not {', '.join(others)}."
-        )
+    if others := ", ".join(name for name in files if not is_image(name)):
+        notices.append(f"{folder.name}: only JPEG, PNG and WebP are read, and not {others}.")
     return dict(found)

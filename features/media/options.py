@@ -3,12 +3,11 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from string import ascii_lowercase, ascii_uppercase
 
 from storyqa.features.faults import FaultError
 from storyqa.features.media.tables import Row
-
-_Reading = Callable[[str, Sequence[str]], int | None]
 
 TEXTS, LETTERS = "options' texts", "letters"
 FROM_0, FROM_1 = "numbers counted from 0", "numbers counted from 1"
@@ -18,7 +17,6 @@ _REMEDY = "Write them as option_a, option_b ..., or name the column answer_text 
 
 # option_a, Choice 1, a0, or just A.
 OPTION_COLUMN = re.compile(r"(?:option|choice|opt|answer)_?([a-z]|\d\d?)|a(\d\d?)|([a-h])")
-OPTIONS_SPELLINGS = ("choices", "candidates")
 ANSWER_COLUMNS = {
     **dict.fromkeys(
         ("answer_idx", "answer_index", "correct_idx", "correct_index"), (FROM_0, FROM_1)
@@ -34,7 +32,7 @@ def row_options(row: Row) -> tuple[str, ...]:
     if row("options"):
         return _unlettered(_listed(row))
     columns = option_columns(row)
-    first = 0 if 0 in columns or "a" in map(_place_name, columns.values()) else 1
+    first = 0 if 0 in columns else 1
     cells = [row(columns.get(place, "")) for place in range(first, max(columns, default=0) + 1)]
     while cells and not cells[-1]:
         cells.pop()
@@ -51,9 +49,10 @@ def option_columns(row: Row) -> dict[int, str]:
     by_pattern: dict[tuple[int, bool], dict[int, str]] = {}
     for column in row.cells:
         if found := OPTION_COLUMN.fullmatch(column):
-            name = _place_name(column)
+            pattern = found.lastindex or 0
+            name = found[pattern]
             place = int(name) if name.isdecimal() else ascii_lowercase.index(name)
-            by_pattern.setdefault((found.lastindex or 0, name.isdecimal()), {})[place] = column
+            by_pattern.setdefault((pattern, name.isdecimal()), {})[place] = column
     several = [by_pattern[key] for key in sorted(by_pattern) if len(by_pattern[key]) > 1]
     return next(iter(several or by_pattern.values()), {})
 
@@ -62,17 +61,10 @@ def answer_column(rows: Sequence[Row]) -> tuple[str, Sequence[str]]:
     """Its name, and the ways in which to read it. Numbered options say where counting starts."""
     present = {column for row in rows for column in row.cells}
     column = next((name for name in ("answer", *ANSWER_COLUMNS) if name in present), "answer")
-    ways, numbers = (
-        ANSWER_COLUMNS[column],
-        [_place_name(c) for c in option_columns(rows[0]).values()],
-    )
+    ways = ANSWER_COLUMNS[column]
+    numbers = [re.sub(r"\D", "", option) for option in option_columns(rows[0]).values()]
     unused = FROM_1 if "0" in numbers else FROM_0 if "1" in numbers and TEXTS not in ways else ""
     return column, [way for way in ways if way != unused]
-
-
-def _place_name(column: str) -> str:
-    found = OPTION_COLUMN.fullmatch(column)
-    return found[found.lastindex or 0] if found else ""
 
 
 def _listed(row: Row) -> list[str]:
@@ -107,9 +99,8 @@ def answer_reader(
     is_mostly_texts = 2 * sum(index is not None for index in results.get(TEXTS, ())) > len(answered)
     rivals = {TEXTS: results[TEXTS]} | fitting if is_mostly_texts else fitting
     if any(len({*row} - {None}) > 1 for row in zip(*rivals.values(), strict=True)):
-        raise FaultError(
-            file, "the answer column", f"the answers could be {' or '.join(rivals)}", _REMEDY
-        )
+        problem = f"the answers could be {' or '.join(rivals)}"
+        raise FaultError(file, "the answer column", problem, _REMEDY)
     # Where no one way fits, rows may mix texts and letters, but a bare number means nothing.
     chosen = list(fitting) or [way for way in ways if way in (TEXTS, LETTERS) or len(ways) == 1]
 
@@ -117,13 +108,12 @@ def answer_reader(
         if not (answer := row("answer")):
             return None
         found = {_READINGS[way](answer, options) for way in chosen} - {None}
-        if len(found) != 1:
-            problem = "could mean two options" if found else "is no option's text or letter"
-            problem = problem if found or len(ways) > 1 else f"is none of the {ways[0]}"
-            raise row.fault(
-                f"the answer {answer!r} {problem}", "Write it as option_a, option_b ..."
-            )
-        return found.pop()
+        if len(found) == 1:
+            return found.pop()
+        problem = "is no option's text or letter" if len(ways) > 1 else f"is none of the {ways[0]}"
+        if found:
+            problem = "could mean two options"
+        raise row.fault(f"the answer {answer!r} {problem}", "Write it as option_a, option_b ...")
 
     return read
 
@@ -150,21 +140,18 @@ def _letter(answer: str, options: Sequence[str]) -> int | None:
     return _within(ascii_lowercase.index(letter[1]), options) if letter else None
 
 
-def _counted_from(first: int) -> _Reading:
-    def read(answer: str, options: Sequence[str]) -> int | None:
-        number = re.fullmatch(r"(\d{1,3})(?:[.,]0+)?", answer)
-        return _within(int(number[1]) - first, options) if number else None
-
-    return read
+def _number(first: int, answer: str, options: Sequence[str]) -> int | None:
+    number = re.fullmatch(r"(\d{1,3})(?:[.,]0+)?", answer)
+    return _within(int(number[1]) - first, options) if number else None
 
 
 def _within(index: int, options: Sequence[str]) -> int | None:
     return index if 0 <= index < len(options) else None
 
 
-_READINGS: dict[str, _Reading] = {
+_READINGS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
     TEXTS: _text,
     LETTERS: _letter,
-    FROM_0: _counted_from(0),
-    FROM_1: _counted_from(1),
+    FROM_0: partial(_number, 0),
+    FROM_1: partial(_number, 1),
 }

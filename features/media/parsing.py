@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from storyqa.features.faults import FaultError
-from storyqa.features.records import Box, Rect, tidy
+from storyqa.features.records import Box, Frame, Rect, tidy
 
 T = TypeVar("T")
 
@@ -55,6 +55,11 @@ def json_text(path: Path) -> str:
         ) from None
 
 
+def read_object(path: Path | None, kind: type[dict[str, T]]) -> dict[str, T]:
+    """A JSON object, or an empty one where there is no file."""
+    return parse_json(json_text(path), kind, path.name) if path else {}
+
+
 def json_records(path: Path) -> Iterator[tuple[str, str | msgspec.Raw]]:
     """Of an array, or of JSON Lines. Each comes with the words for its place."""
     text = json_text(path)
@@ -66,9 +71,8 @@ def json_records(path: Path) -> Iterator[tuple[str, str | msgspec.Raw]]:
         raise FaultError(
             path.name, "", problem, "Save it as an array, or with a record on each line"
         )
-    return (
-        (f"line {n}", line) for n, line in enumerate(io.StringIO(text, None), 1) if line.strip()
-    )
+    lines = enumerate(io.StringIO(text, newline=None), 1)
+    return ((f"line {number}", line) for number, line in lines if line.strip())
 
 
 def parse_json(content: str | msgspec.Raw, kind: type[T], file: str, record: str = "") -> T:
@@ -122,18 +126,16 @@ def parse_seconds(text: str, name: str, file: str, record: str) -> float | None:
     return sum(parse_number(p, name, file, record) * 60.0**n for n, p in enumerate(parts[::-1]))
 
 
-def parse_rect(corners: Iterable[float | str | None], file: str, record: str) -> Rect | None:
-    """Left, top, right and bottom. An empty one means that there is no box."""
-    given = [corner for corner in corners if corner not in ("", None)]
-    if len(given) < 4:
-        return None
-    left, top, right, bottom = (finite(corner, file, record) for corner in given)
-    return left, top, right, bottom
+def person_box(
+    rect: Rect | None, name: str | None, behaviour: str | None, emotion: str | None
+) -> Box:
+    return Box(rect, person_name(name), stated(behaviour).lower(), stated(emotion).lower())
 
 
-def box_order(box: Box) -> tuple[object, ...]:
-    """A sort key for the boxes of a frame, so that their order in a file changes nothing."""
-    return box.rect or (), box.name, box.behaviour, box.emotion
+def boxed_frame(source: str, time: float, boxes: Iterable[Box]) -> Frame:
+    """The order of its boxes in a file changes nothing."""
+    ordered = sorted(boxes, key=lambda box: (box.rect or (), box.name, box.behaviour, box.emotion))
+    return Frame(source, time, tuple(ordered))
 
 
 def read_text(path: Path) -> str:

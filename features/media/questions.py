@@ -7,18 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from storyqa.features.faults import FaultError
 from storyqa.features.files import fingerprint
-from storyqa.features.media.footage import (
-    checked_span,
-    walk,
-)
+from storyqa.features.media.footage import checked_span, walk
 from storyqa.features.media.library import VIDEO_SPELLINGS, Library, cast_folder, media_files
-from storyqa.features.media.options import (
-    OPTIONS_SPELLINGS,
-    answer_column,
-    answer_reader,
-    option_columns,
-    row_options,
-)
+from storyqa.features.media.options import answer_column, answer_reader, option_columns, row_options
 from storyqa.features.media.parsing import relative, tables_named
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
 from storyqa.features.records import Dataset, Label, Question, checked
@@ -28,7 +19,7 @@ QUESTION_SPELLINGS = {
     "video": (*VIDEO_SPELLINGS, "q_uid"),
     "id": ("question_id", "qid", "uid"),
     "question": ("q", "question_text"),
-    "options": OPTIONS_SPELLINGS,
+    "options": ("choices", "candidates"),
     "start": ("start_time", "starttime", "start_s", "start_sec", "start_seconds", "begin"),
     "end": ("end_time", "endtime", "end_s", "end_sec", "end_seconds", "stop"),
 }
@@ -42,7 +33,7 @@ _SPLIT_NAMES = {
 Completion = Callable[[Path, Row], dict[str, str]]
 
 
-def folder_files(root: Path, tables: Sequence[Path]) -> list[str]:
+def folder_files(root: Path, tables: Sequence[Path | None]) -> list[str]:
     cast = [folder / name for name in walk(folder)] if (folder := cast_folder(root)) else []
     return relative(root, [*tables, *tables_named(root, "boxes"), *cast]) + media_files(root)
 
@@ -65,10 +56,10 @@ def read_folder(
             rows = read_table(path, ("video", "question"), dataset, QUESTION_SPELLINGS)
             if complete:
                 rows = [row._replace(cells=row.cells | complete(path, row)) for row in rows]
-            rows, count = [row for row in rows if not library.skips(row)], len(rows)
-            skipped += count - len(rows)
-            if rows:
-                _read_questions(rows, library, dataset)
+            kept = [row for row in rows if not library.skips(row)]
+            skipped += len(rows) - len(kept)
+            if kept:
+                _read_questions(kept, library, dataset)
     if skipped:
         dataset.notes.append(f"{skipped:,} questions are left out, since their videos are missing.")
         dataset.notices += dataset.notes
@@ -94,12 +85,13 @@ def row_level(row: Row) -> Label:
 
 def _read_questions(rows: Sequence[Row], library: Library, dataset: Dataset) -> None:
     column, _ = answer_column(rows)
-    options_read = {
-        name for row in rows if not row("options") for name in option_columns(row).values()
-    }
-    read = re.compile("|".join([*QUESTION_SPELLINGS, column, "level", "split", *options_read]))
-    name_unread_columns(rows, read, dataset, "not read as input, and only copied to the results")
-    labelled, read_answer = set(), right_answers(rows)
+    read = {*QUESTION_SPELLINGS, column, "level", "split"}
+    for row in rows:
+        if not row("options"):
+            read.update(option_columns(row).values())
+    name_unread_columns(rows, read, dataset)
+    labelled = set()
+    read_answer = right_answers(rows)
     for row in rows:
         with suppress(FaultError):  # reported below
             if row(column):
@@ -107,7 +99,8 @@ def _read_questions(rows: Sequence[Row], library: Library, dataset: Dataset) -> 
     first_seen: dict[tuple[str, str], str] = {}
     for row in rows:
         with dataset.collecting_faults():
-            source, options = library.source(row), row_options(row)
+            source = library.source(row)
+            options = row_options(row)
             scene, seconds = library.scene(source)
             span = checked_span(
                 row.seconds("start"), row.seconds("end"), seconds, row.file, row.record
@@ -116,10 +109,9 @@ def _read_questions(rows: Sequence[Row], library: Library, dataset: Dataset) -> 
             # Not the row's number, so that adding or sorting rows renames no question.
             wording = [text.split() for text in (row("question"), *options)]
             key = row("id") or f"{source}#{fingerprint(wording, span)[:8]}"
-            if first_seen.setdefault((split, key), row.record) != row.record:
-                raise row.fault(
-                    f"it repeats {first_seen[split, key]}", "Remove one, or give it an id"
-                )
+            first = first_seen.setdefault((split, key), row.record)
+            if first != row.record:
+                raise row.fault(f"it repeats {first}", "Remove one, or give it an id")
             question = Question(
                 id=key,
                 split=split,

@@ -3,18 +3,19 @@
 import html
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import srt
 import webvtt
+from msgspec import Struct
 from webvtt.errors import MalformedCaptionError, MalformedFileError
 
 from storyqa.features.faults import FaultError
 from storyqa.features.media.parsing import person_name, read_text
-from storyqa.features.records import MAX_SECONDS, Line, clean_text
+from storyqa.features.records import MAX_SECONDS, Line, clean_text, tidy
 
 # "Name:", "MINA (V.O.):", WhisperX's "[SPEAKER_00]:" and TVQA's "(Name:)".
 _LABEL = re.compile(
@@ -43,29 +44,114 @@ _ROLLING_SHARE = 0.3  # if this many cues repeat the one before, the captions ro
 _ROLLING_GAP = 1.0  # seconds
 
 
+class Cue(Struct):
+    start: float
+    end: float
+    text: str
+
+
+class _Row(NamedTuple):
+    voice: str
+    text: str
+
+
 class _Label(NamedTuple):
     name: str
     said: str
     is_plain: bool  # it needs no second look; any other must recur in its file
 
 
-class Speakers:
-    """A file's labels. One that could be part of a sentence counts only if it recurs."""
+def read_subtitles(path: Path) -> list[Line]:
+    # ",8" is eight tenths of a second, and both parsers would take it for eight thousandths.
+    text, timed = _TIMING.subn(
+        lambda line: _SHORT_FRACTION.sub(lambda digits: digits[0].ljust(3, "0"), line[0]),
+        read_text(path).strip(),
+    )
+    if not text:
+        return []
+    try:
+        cues = _parse(text, path.suffix.lower())
+    except (srt.SRTParseError, MalformedFileError, MalformedCaptionError, ValueError) as error:
+        cause = " ".join(str(error).split())[:200]
+        problem = f"it is not valid {path.suffix[1:].upper()} ({cause})"
+        raise FaultError(path.name, "", problem, "Correct it, or export it again") from None
+    if timed > len(cues):  # both parsers pass over a cue whose times they cannot read
+        problem = f"only {len(cues)} of its {timed} cues can be read"
+        remedy = "Check each cue's times, and the blank line before it"
+        raise FaultError(path.name, "", problem, remedy)
+    return cue_lines(cues, path.name)
 
-    def __init__(self, rows: Iterable[str]) -> None:
-        self._counts = Counter(label.name for row in set(rows) if (label := _label(row)))
 
-    def split(self, row: str) -> tuple[str | None, str]:
-        """The speaker, if the row names one, and what is said."""
-        if (label := _label(row)) and (label.is_plain or self._counts[label.name] > 1):
-            return label.name * (label.name != _NOBODY), label.said
-        return None, row
+def _parse(text: str, suffix: str) -> list[Cue]:
+    if suffix == ".vtt":
+        time = srt.srt_timestamp_to_timedelta
+        captions = webvtt.from_string(text).captions
+        cues = [(time(cue.start), time(cue.end), cue.raw_text) for cue in captions]
+    else:
+        cues = [(cue.start, cue.end, cue.content) for cue in srt.parse(text)]
+    return [Cue(start.total_seconds(), end.total_seconds(), said) for start, end, said in cues]
 
 
-def _label(row: str) -> _Label | None:
-    if not (found := _LABEL.match(row)):
+def cue_lines(cues: Iterable[Cue], file: str) -> list[Line]:
+    """One line for each speaker in each cue, in time order."""
+    shown = []
+    for cue in sorted(cues, key=lambda cue: cue.start):
+        record = f"the cue at {cue.start:.1f} s"
+        clean_text(cue.text, file, record)
+        if max(cue.start, cue.end) > MAX_SECONDS:
+            problem = f"it ends past the limit of {MAX_SECONDS:,} s"
+            raise FaultError(file, record, problem, "Correct it")
+        if rows := _rows(cue.text):
+            shown.append((cue, rows))
+    shown = _each_row_once(shown)
+    labelled = _labelled({row.text for _, rows in shown for row in rows})
+    return sorted({line for cue, rows in shown for line in _turns(cue, rows, labelled)})
+
+
+def _rows(content: str) -> list[_Row]:
+    rows = []
+    for row in _VOICE.sub(r"\n\g<0>", content).splitlines():
+        voice = _VOICE.match(row)
+        text = " ".join(html.unescape(_MARKUP.sub("", row)).split())
+        if text or voice:
+            rows.append(_Row(html.unescape(voice[1]) if voice else "", text))
+    return rows
+
+
+def _each_row_once(shown: list[tuple[Cue, list[_Row]]]) -> list[tuple[Cue, list[_Row]]]:
+    """Rolling captions show a row again above the next, and highlighting does so for each word."""
+    repeats, is_highlighted = [0], False
+    for (earlier, old), (cue, new) in pairwise(shown):
+        follows = cue.start - earlier.end <= _ROLLING_GAP
+        counts = range(1, min(len(old), len(new)) + 1) if follows else ()
+        repeats.append(max((n for n in counts if old[-n:] == new[:n]), default=0))
+        is_highlighted |= follows and old == new and earlier.text != cue.text
+    if not is_highlighted and sum(map(bool, repeats)) < max(2, _ROLLING_SHARE * len(shown)):
+        return shown  # people do repeat themselves
+    kept = []
+    for (cue, rows), repeated in zip(shown, repeats, strict=True):
+        if rows[repeated:]:
+            kept.append((cue, rows[repeated:]))
+        else:
+            kept[-1][0].end = cue.end
+    return kept
+
+
+def _labelled(texts: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The speaker and the words of each of a file's texts that starts with a label."""
+    labels = {text: label for text in texts if (label := _label(text))}
+    counts = Counter(label.name for label in labels.values())
+    return {
+        text: ("" if name == _NOBODY else name, said)
+        for text, (name, said, is_plain) in labels.items()
+        if is_plain or counts[name] > 1
+    }
+
+
+def _label(text: str) -> _Label | None:
+    if not (found := _LABEL.match(text)):
         return None
-    said = row[found.end() :].strip()
+    said = text[found.end() :].strip()
     if name := found["marked"] or found["bracketed"]:
         return _Label(name, said, True)
     name, words = found["name"], found["name"].split()
@@ -78,83 +164,10 @@ def _label(row: str) -> _Label | None:
     return _Label(name, said, name.isupper() or words[-1].isdecimal() or not said[:1].islower())
 
 
-class Cue(NamedTuple):
-    start: float
-    end: float
-    content: str
-
-
-class _Row(NamedTuple):
-    voice: str
-    text: str
-
-
-def read_subtitles(path: Path) -> list[Line]:
-    # ",8" is eight tenths of a second, and both parsers would take it for eight thousandths.
-    text, timed = _TIMING.subn(
-        lambda line: _SHORT_FRACTION.sub(lambda digits: digits[0].ljust(3, "0"), line[0]),
-        read_text(path).strip(),
-    )
-    if not text:
-        return []
-    try:
-        cues = list(_vtt_cues(text) if path.suffix.lower() == ".vtt" else _srt_cues(text))
-    except (srt.SRTParseError, MalformedFileError, MalformedCaptionError, ValueError) as error:
-        cause = " ".join(str(error).split())[:200]
-        problem = f"it is not valid {path.suffix[1:].upper()} ({cause})"
-        raise FaultError(path.name, "", problem, "Correct it, or export it again") from None
-    if timed > len(cues):  # both parsers pass over a cue whose times they cannot read
-        problem = f"only {len(cues)} of its {timed} cues can be read"
-        remedy = "Check each cue's times, and the blank line before it"
-        raise FaultError(path.name, "", problem, remedy)
-    return cue_lines(cues, path.name)
-
-
-def cue_lines(cues: Iterable[Cue], file: str) -> list[Line]:
-    """One line for each speaker in each cue, in time order."""
-    cues = sorted(cues, key=lambda cue: cue.start)
-    for start, end, content in cues:
-        clean_text(content, file, record := f"the cue at {start:.1f} s")
-        if max(start, end) > MAX_SECONDS:
-            problem = f"it ends past the limit of {MAX_SECONDS:,} s"
-            raise FaultError(file, record, problem, "Correct it")
-    shown = _each_row_once([(cue, rows) for cue in cues if (rows := _rows(cue.content))])
-    speakers = Speakers(row.text for _, rows in shown for row in rows)
-    return sorted({line for cue, rows in shown for line in _turns(cue, rows, speakers, file)})
-
-
-def _rows(content: str) -> list[_Row]:
-    rows = []
-    for row in _VOICE.sub(r"\n\g<0>", content).splitlines():
-        voice, text = _VOICE.match(row), " ".join(html.unescape(_MARKUP.sub("", row)).split())
-        if text or voice:
-            rows.append(_Row(html.unescape(voice[1]) if voice else "", text))
-    return rows
-
-
-def _each_row_once(shown: Sequence[tuple[Cue, list[_Row]]]) -> list[tuple[Cue, list[_Row]]]:
-    """Rolling captions show a row again above the next, and highlighting does so for each word."""
-    repeats, is_highlighted = [0], False
-    for (earlier, old), (cue, new) in pairwise(shown):
-        follows = cue.start - earlier.end <= _ROLLING_GAP
-        counts = range(1, min(len(old), len(new)) + 1) if follows else ()
-        repeats.append(max((n for n in counts if old[-n:] == new[:n]), default=0))
-        is_highlighted |= follows and old == new and earlier.content != cue.content
-    if not is_highlighted and sum(map(bool, repeats)) < max(2, _ROLLING_SHARE * len(shown)):
-        return list(shown)  # people do repeat themselves
-    kept: list[tuple[Cue, list[_Row]]] = []
-    for (cue, rows), repeated in zip(shown, repeats, strict=True):
-        if rows[repeated:]:
-            kept.append((cue, rows[repeated:]))
-        else:
-            kept[-1] = kept[-1][0]._replace(end=cue.end), kept[-1][1]
-    return kept
-
-
-def _turns(cue: Cue, rows: Sequence[_Row], speakers: Speakers, file: str) -> Iterator[Line]:
+def _turns(cue: Cue, rows: list[_Row], labelled: dict[str, tuple[str, str]]) -> Iterator[Line]:
     turns: list[tuple[str, str]] = []
     for voice, text in rows:
-        speaker, said = (voice, text) if voice else speakers.split(text)
+        speaker, said = (voice, text) if voice else labelled.get(text, (None, text))
         dash = _NEW_TURN.match(said)
         if speaker is not None or dash or not turns:
             turns.append((speaker or "", said[dash.end() if dash else 0 :]))
@@ -164,15 +177,4 @@ def _turns(cue: Cue, rows: Sequence[_Row], speakers: Speakers, file: str) -> Ite
     share = max(0.0, cue.end - cue.start) / max(1, len(turns))
     for number, (speaker, said) in enumerate(turns):  # each has its part of the time, in order
         begins = cue.start + number * share
-        yield Line(begins, begins + share, person_name(speaker), clean_text(said, file, ""))
-
-
-def _srt_cues(text: str) -> Iterator[Cue]:
-    for cue in srt.parse(text):
-        yield Cue(cue.start.total_seconds(), cue.end.total_seconds(), cue.content)
-
-
-def _vtt_cues(text: str) -> Iterator[Cue]:
-    for cue in webvtt.from_string(text).captions:
-        start, end = (srt.srt_timestamp_to_timedelta(time) for time in (cue.start, cue.end))
-        yield Cue(start.total_seconds(), end.total_seconds(), cue.raw_text)
+        yield Line(begins, begins + share, person_name(speaker), tidy(said))

@@ -28,9 +28,9 @@ from storyqa.features.records import Dataset
 T = TypeVar("T")
 Spellings = Mapping[str, Sequence[str]]
 
-
 AS_GIVEN = "_given"  # a cell in which a reader keeps a whole row; no column's name starts like it
 
+_COPIED = "not read as input, and only copied to the results"
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 20
 
@@ -48,9 +48,9 @@ class Row(NamedTuple):
     def __call__(self, column: str) -> str:
         return self.cells.get(column, "")
 
-    def others(self, read: re.Pattern[str]) -> dict[str, str]:
-        """The filled cells whose columns `read` does not match."""
-        return {k: cell for k, cell in self.cells.items() if k and cell and not read.fullmatch(k)}
+    def others(self, read: Collection[str]) -> dict[str, str]:
+        """The filled cells of the columns that are not `read`."""
+        return {key: cell for key, cell in self.cells.items() if key and cell and key not in read}
 
     def as_given(self) -> dict[str, str]:
         """A cell that carries the row through the shards, for a submission that repeats it."""
@@ -83,17 +83,19 @@ def read_table(
     A column is known by the first of its `spellings` that the table has. Reading stops with a fault
     at the first row past the `limit`.
     """
-    layout, suffix = _Layout(path.name, required, spellings or {}, limit), path.suffix.lower()
-    if suffix == ".xlsx":
-        return _sheet_rows(path, layout, dataset)
-    if suffix in (".json", ".jsonl", ".parquet"):
-        records = _parquet_records(path) if suffix == ".parquet" else json_records(path)
-        return list(_record_rows(records, layout, dataset))
-    return list(_csv_rows(read_text(path), layout, dataset))
+    layout = _Layout(path.name, required, spellings or {}, limit, dataset)
+    match path.suffix.lower():
+        case ".xlsx":
+            return _sheet_rows(path, layout)
+        case ".parquet":
+            return list(layout.record_rows(_parquet_records(path)))
+        case ".json" | ".jsonl":
+            return list(layout.record_rows(json_records(path)))
+    return list(_csv_rows(read_text(path), layout))
 
 
 def name_unread_columns(
-    rows: Sequence[Row], read: re.Pattern[str], dataset: Dataset, fate: str
+    rows: Sequence[Row], read: Collection[str], dataset: Dataset, fate: str = _COPIED
 ) -> None:
     names = dict.fromkeys(name for row in rows for name in row.others(read) if name != AS_GIVEN)
     if names:
@@ -115,6 +117,7 @@ class _Layout(NamedTuple):
     required: Collection[str]
     spellings: Spellings
     limit: int | None
+    dataset: Dataset
 
     def names(self, written: Iterable[object]) -> list[str]:
         names = [column_name(_cell(name)) for name in written]
@@ -147,8 +150,9 @@ class _Layout(NamedTuple):
                 raise FaultError(self.file, "", problem, "Split it into several tables")
             yield row
 
-    def rows(self, titles: list[str], grid: Iterable[_Line]) -> Iterator[Row]:
-        names, plain = self.distinct_names(titles, "the header"), list(map(column_name, titles))
+    def grid_rows(self, titles: list[str], grid: Iterable[_Line]) -> Iterator[Row]:
+        names = self.distinct_names(titles, "the header")
+        plain = list(map(column_name, titles))
         filled = (line for line in grid if any(map(_cell, line.values)))
         for number, values, formats in self.limited(filled):
             texts = list(map(_cell, values))
@@ -158,6 +162,19 @@ class _Layout(NamedTuple):
             formatted = zip(names, values, formats, strict=False)
             times = [name for name, *cell in formatted if _is_time_of_day(*cell)]
             yield Row(self.file, f"row {number}", cells, titles, values, formats, times)
+
+    def record_rows(self, records: Iterable[tuple[str, Any]]) -> Iterator[Row]:
+        names = cache(lambda titles: self.distinct_names(titles, "the keys"))
+        for record, given in self.limited(records):
+            with self.dataset.collecting_faults():
+                if not isinstance(given, dict):
+                    given = parse_json(given, dict[str, Any], self.file, record)
+                titles, values = tuple(given), tuple(given.values())
+                cells = dict(zip(names(titles), map(_cell, values), strict=True))
+                row = Row(self.file, record, cells, titles, values)
+                if missing := [name for name in self.required if name not in cells]:
+                    raise row.fault(f"it has no {' or '.join(missing)}", "Add it; see docs/data.md")
+                yield row
 
 
 def _is_time_of_day(value: object, number_format: str) -> bool:
@@ -182,23 +199,23 @@ def _cell(value: object) -> str:
     return str(value).strip()
 
 
-def _csv_rows(text: str, layout: _Layout, dataset: Dataset) -> Iterator[Row]:
-    lines = io.StringIO(text)
-    top = list(islice(lines, 2 * _ROWS_ABOVE_HEADER))  # a title may span lines
+def _csv_rows(text: str, layout: _Layout) -> Iterator[Row]:
+    lines = io.StringIO(text).readlines()
+    top = lines[: 2 * _ROWS_ABOVE_HEADER]  # a title may span lines
     (above, separator), titles = layout.header(_csv_headers(top))
-    grid = csv.reader(
-        chain(top[above:], lines), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    grid = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        body = (_Line(*line) for line in islice(enumerate(grid, above + 1), 1, None))
-        for row in layout.rows(titles, body):
-            with dataset.collecting_faults():
+        next(grid)
+        body = (_Line(*line) for line in enumerate(grid, above + 2))
+        for row in layout.grid_rows(titles, body):
+            with layout.dataset.collecting_faults():
                 if any(map(_cell, row.values[len(titles) :])):
                     remedy = "Put quotes around text that holds the separator"
                     raise row.fault("it has more cells than the header", remedy)
                 yield row
     except csv.Error as error:
-        record, remedy = f"line {above + grid.line_num}", "Look for a quote that is not closed"
+        record = f"line {above + grid.line_num}"
+        remedy = "Look for a quote that is not closed"
         raise FaultError(layout.file, record, str(error), remedy) from None
 
 
@@ -213,23 +230,22 @@ def _csv_headers(lines: Sequence[str]) -> Iterator[tuple[tuple[int, str], list[s
         yield from sorted(ways, key=lambda way: ("".join(way[1]).count('"'), -len(way[1])))
 
 
-def _sheet_rows(path: Path, layout: _Layout, dataset: Dataset) -> list[Row]:
-    # An error cell is read as its text, such as "#DIV/0!".
-    with _sheets(path, data_only=True) as sheets:
+def _sheet_rows(path: Path, layout: _Layout) -> list[Row]:
+    with _sheets(path, data_only=True) as sheets:  # an error cell is its text, such as "#DIV/0!"
         tops = {name: list(islice(_lines(one), _ROWS_ABOVE_HEADER)) for name, one in sheets.items()}
         (name, above), titles = layout.header(
             ((name, line.number), line.values) for name, top in tops.items() for line in top
         )
-        rows = list(layout.rows(titles, _lines(sheets[name], above + 1)))
-    if others := [other for other, top in tops.items() if top and other != name]:
-        dataset.notices.append(f"{path.name}: these sheets are not read: {', '.join(others)}.")
+        rows = list(layout.grid_rows(titles, _lines(sheets[name], above + 1)))
+    if others := ", ".join(other for other, top in tops.items() if top and other != name):
+        layout.dataset.notices.append(f"{path.name}: these sheets are not read: {others}.")
     values = {row.record: dict(enumerate(row.values)) for row in rows}
     with _sheets(path, data_only=False) as sheets:
         results = [
-            values.get(f"row {line.number}", {}).get(place)
-            for line in _lines(sheets[name], above + 1)
-            for place, written in enumerate(line.values)
-            if str(written).startswith("=")
+            values.get(f"row {number}", {}).get(place)
+            for number, written, _ in _lines(sheets[name], above + 1)
+            for place, cell in enumerate(written)
+            if str(cell).startswith("=")
         ]
     if results and all(result is None for result in results):
         remedy = "Open and save it in a spreadsheet program"
@@ -269,19 +285,3 @@ def _parquet_records(path: Path) -> Iterator[tuple[str, Any]]:
     except ArrowException as error:
         problem = f"it is not a whole Parquet file ({error})"
         raise FaultError(path.name, "", problem, "Download or export it again") from None
-
-
-def _record_rows(
-    records: Iterable[tuple[str, Any]], layout: _Layout, dataset: Dataset
-) -> Iterator[Row]:
-    names = cache(lambda titles: layout.distinct_names(titles, "the keys"))
-    for record, given in layout.limited(records):
-        with dataset.collecting_faults():
-            if not isinstance(given, dict):
-                given = parse_json(given, dict[str, Any], layout.file, record)
-            titles, values = tuple(given), tuple(given.values())
-            cells = dict(zip(names(titles), map(_cell, values), strict=True))
-            row = Row(layout.file, record, cells, titles, values)
-            if missing := [name for name in layout.required if name not in cells]:
-                raise row.fault(f"it has no {' or '.join(missing)}", "Add it; see docs/data.md")
-            yield row

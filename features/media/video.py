@@ -18,13 +18,14 @@ from storyqa.features.records import MAX_SECONDS, refuse_oversized
 
 # FFmpeg would also follow a playlist to other files, and show a text file or a photo as a video.
 _NOT_VIDEOS = "concat dash hls imf sdp rtp rtsp sap tty bin xbin adf idf image2 image2pipe lavfi"
-TICKS_A_SECOND = 1_000_000  # of a container's clock
+_TICKS_A_SECOND = 1_000_000  # of a container's clock
 _SEEK_AHEAD_SECONDS = 10.0  # nearer than this, decoding on is quicker than seeking
 _ROUNDING_SECONDS = 1e-3
 _TOLERATED_SHORTFALL = 0.5  # seconds by which a whole file may end before its header says
 _TOLERATED_DELAY = 0.2  # seconds; codecs delay the first picture by less than this
 _LOST_SECONDS, _LOST_BYTES = 1.0, 256  # a gap in both at once is damage, and not a still picture
 
+_NO_FRAME = "it has no frame that can be decoded"
 _REMEDY = "Restore it, or convert it with ffmpeg"
 
 Filters = tuple[tuple[str, str], ...]  # FFmpeg's, each with its arguments
@@ -51,29 +52,23 @@ class VideoFacts(NamedTuple):
     subtitle_tracks: int
 
 
-class _Survey(NamedTuple):
-    picture_end: float
-    stamps: Sequence[int]  # of every frame, in order, if the packets tell them exactly
-
-
 def probe(root: Path, source: str) -> VideoFacts:
     with open_video(root, source) as (container, stream):
-        origin, first = (
-            clock_origin(container, stream),
-            next(_timed(container.decode(stream)), None),
-        )
+        origin = clock_origin(container, stream)
+        first = next(_decoded(container, stream, None), None)
         if first is None:
-            raise FaultError(source, "", "it has no frame that can be decoded", _REMEDY)
+            raise FaultError(source, "", _NO_FRAME, _REMEDY)
         start = _seconds(stream, stream.start_time) - origin
-        length = (container.duration or 0) / TICKS_A_SECOND
+        length = (container.duration or 0) / _TICKS_A_SECOND
         end = start + _seconds(stream, stream.duration) if stream.duration else length - origin
         is_corrected = stream.index != container.streams.video[0].index or start > 0
-        is_corrected |= bool(corrections(first, stream.sample_aspect_ratio))
+        is_corrected |= bool(_corrections(first, stream.sample_aspect_ratio))
         tracks = len(container.streams.audio), len(container.streams.subtitles)
         has_index = container.format.name.startswith("mov")
     if not (has_index and end > 0):  # other headers may give the sound's length, or none
-        found = _survey(root, source, (root / source).stat().st_ctime_ns).picture_end - origin
-        end = end if 0 < end < found + _TOLERATED_SHORTFALL else found
+        picture_end, _ = _survey(root, source, (root / source).stat().st_ctime_ns)
+        if not 0 < end < picture_end - origin + _TOLERATED_SHORTFALL:
+            end = picture_end - origin
     if not 0 < end <= MAX_SECONDS:
         problem = f"it lasts {end:,.0f} s, and must last between 0 and {MAX_SECONDS:,}"
         raise FaultError(source, "", problem, "Cut it into parts")
@@ -82,22 +77,22 @@ def probe(root: Path, source: str) -> VideoFacts:
 
 def sample_video(root: Path, source: str, times: Sequence[float]) -> Iterator[Image.Image]:
     """The frame on screen at each of the ascending `times`."""
-    survey = _survey(root, source, (root / source).stat().st_ctime_ns)
+    _, stamps = _survey(root, source, (root / source).stat().st_ctime_ns)
     with open_video(root, source) as (container, stream):
         origin = clock_origin(container, stream)
         times = [origin + time + _ROUNDING_SECONDS for time in times]
-        needed = _needed_stamps(survey.stamps, [time / stream.time_base for time in times])
+        needed = _needed_stamps(stamps, [time / stream.time_base for time in times])
         frames: Iterator[Any] = iter(())
         shown = coming = None
         for time in times:
             if shown is None or not 0 <= time - shown.time < _SEEK_AHEAD_SECONDS:
                 shown, frames = _seek(container, stream, time, needed)
                 if shown is None:
-                    raise FaultError(source, "", "it has no frame that can be decoded", _REMEDY)
+                    raise FaultError(source, "", _NO_FRAME, _REMEDY)
                 coming = next(frames, None)
             while coming is not None and coming.time <= time:
                 shown, coming = coming, next(frames, None)
-            yield as_shown(shown, stream.sample_aspect_ratio)
+            yield _as_shown(shown, stream.sample_aspect_ratio)
 
 
 def _needed_stamps(stamps: Sequence[int], targets: Sequence[float]) -> set[int] | None:
@@ -111,7 +106,7 @@ def _decoded(container: Any, stream: Any, needed: set[int] | None) -> Iterator[A
     for packet in container.demux(stream):
         is_needed = needed is None or packet.pts is None or packet.pts in needed
         stream.codec_context.skip_frame = "DEFAULT" if is_needed else "NONREF"
-        yield from _timed(packet.decode())
+        yield from (frame for frame in packet.decode() if frame.pts is not None)
 
 
 def _seek(
@@ -127,18 +122,15 @@ def _seek(
     return first, frames
 
 
-def _timed(frames: Iterator[Any]) -> Iterator[Any]:
-    return (frame for frame in frames if frame.pts is not None)
-
-
 @lru_cache(maxsize=256)
-def _survey(root: Path, source: str, changed: int) -> _Survey:
-    """Refuses a file with a part missing, which would decode as quietly as a whole one.
+def _survey(root: Path, source: str, changed: int) -> tuple[float, Sequence[int]]:
+    """The picture's end, and every frame's stamp in order, if the packets tell them exactly.
 
-    Nothing is decoded here. `changed` keys the cache.
+    It refuses a file with a part missing, which would decode as quietly as a whole one. Nothing is
+    decoded here. `changed` keys the cache.
     """
     with open_video(root, source) as (container, stream):
-        promised = (container.duration or 0) / TICKS_A_SECOND
+        promised = (container.duration or 0) / _TICKS_A_SECOND
         if container.format.name == "avi":  # FFmpeg scales its duration to the size that is left
             promised = _seconds(stream, stream.frames)
         can_skip = not container.format.name.startswith(("mov", "avi"))  # these have an index
@@ -156,23 +148,22 @@ def _survey(root: Path, source: str, changed: int) -> _Survey:
             if packet.stream.index != stream.index:
                 continue
             if skipped and picture_end and first - picture_end > _LOST_SECONDS:
-                problem = (
-                    f"it is damaged: it has no picture from {picture_end:.1f} to {first:.1f} s"
-                )
-                raise FaultError(source, "", problem, "Copy or download it again")
+                gap = f"it has no picture from {picture_end:.1f} to {first:.1f} s"
+                raise FaultError(source, "", f"it is damaged: {gap}", "Copy or download it again")
             stamps.append(stamp)
             are_exact &= packet.pts is not None
-            picture_end, skipped = max(picture_end, last), False
+            picture_end = max(picture_end, last)
+            skipped = False
     if end < promised - _TOLERATED_SHORTFALL:
         problem = f"it is truncated: it ends at {end:.1f} s of {promised:.1f} s"
         raise FaultError(source, "", problem, "Copy or download it again")
-    return _Survey(picture_end, array("q", sorted(stamps) * are_exact))
+    return picture_end, array("q", sorted(stamps) if are_exact else [])
 
 
 def clock_origin(container: Any, stream: Any) -> float:
     """A player's clock starts with the first stream to start."""
     picture = _seconds(stream, stream.start_time)
-    anything = picture if container.start_time is None else container.start_time / TICKS_A_SECOND
+    anything = picture if container.start_time is None else container.start_time / _TICKS_A_SECOND
     return float(anything if picture - anything > _TOLERATED_DELAY else picture)
 
 
@@ -181,8 +172,10 @@ def _seconds(timed: Any, ticks: int | None) -> float:
 
 
 @cache
-def _containers(available: frozenset[str]) -> str:
-    names = {name for known in available for name in known.split(",")}
+def _containers() -> str:
+    import av
+
+    names = {name for known in av.formats_available for name in known.split(",")}
     refused = {*_NOT_VIDEOS.split(), *(name for name in names if name.endswith("_pipe"))}
     return ",".join(sorted(names - refused))
 
@@ -192,9 +185,8 @@ def open_video(root: Path, source: str) -> Iterator[tuple[Any, Any]]:
     import av  # slow to import, and a command that finds its shards fresh does without it
 
     try:
-        path, formats = (root / source).absolute(), _containers(frozenset(av.formats_available))
-        options = {"format_whitelist": formats, "protocol_whitelist": "file"}
-        with av.open(path, container_options=options) as container:
+        options = {"format_whitelist": _containers(), "protocol_whitelist": "file"}
+        with av.open((root / source).absolute(), container_options=options) as container:
             stream: Any = container.streams.best("video")
             if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
                 raise FaultError(source, "", "it has no picture", _REMEDY)
@@ -207,15 +199,7 @@ def open_video(root: Path, source: str) -> Iterator[tuple[Any, Any]]:
         raise FaultError(source, "", problem, _REMEDY) from error
 
 
-class _Input(NamedTuple):
-    width: int
-    height: int
-    format: str
-    colorspace: int
-    range: int
-
-
-def corrections(frame: Any, pixel_shape: Fraction | None) -> Filters:
+def _corrections(frame: Any, pixel_shape: Fraction | None) -> Filters:
     """What it needs beyond conversion to RGB and a plain rotation."""
     filters: Filters = ()
     if frame.color_trc in _HDR_TRANSFERS or frame.color_primaries in _WIDE_PRIMARIES:
@@ -225,12 +209,15 @@ def corrections(frame: Any, pixel_shape: Fraction | None) -> Filters:
     return filters + _mirroring(frame)
 
 
-def as_shown(frame: Any, pixel_shape: Fraction | None) -> Image.Image:
+def _as_shown(frame: Any, pixel_shape: Fraction | None) -> Image.Image:
     rotation = 0 if _mirroring(frame) else frame.rotation
-    if filters := corrections(frame, pixel_shape):
-        given = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+    if filters := _corrections(frame, pixel_shape):
+        source = (
+            f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:"
+            f"time_base=1/1000:colorspace={frame.colorspace}:range={frame.color_range}"
+        )
         with _filtering:
-            graph = _graph(_Input(*given), filters, frame.color_trc, frame.color_primaries)
+            graph = _graph(source, filters, frame.color_trc, frame.color_primaries)
             graph.push(frame)
             frame = graph.pull()
     image: Image.Image = frame.to_image()
@@ -245,14 +232,10 @@ def _mirroring(frame: Any) -> Filters:
 
 
 @lru_cache(maxsize=8)  # FFmpeg takes seconds to set up its tables for HDR
-def _graph(given: _Input, filters: Filters, *_colours: int) -> Any:
+def _graph(source: str, filters: Filters, *_colours: int) -> Any:
     from av.filter import Graph
 
     graph = Graph()
-    source = (
-        f"video_size={given.width}x{given.height}:pix_fmt={given.format}:time_base=1/1000:"
-        f"colorspace={given.colorspace}:range={given.range}"
-    )
     chain = [("buffer", source), *filters, ("format", "rgb24"), ("buffersink", "")]
     graph.link_nodes(*(graph.add(name, arguments or None) for name, arguments in chain)).configure()
     return graph

@@ -5,8 +5,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from storyqa.features.faults import FaultError
+from storyqa.features.media.dialogue import choose_sidecar, match_sidecars
 from storyqa.features.media.parsing import read_text
-from storyqa.features.media.sidecars import choose_sidecar, match_sidecars
 from storyqa.features.media.subtitles import read_subtitles
 
 VTT = """WEBVTT

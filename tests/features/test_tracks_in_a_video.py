@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from storyqa.features.media.embedded import embedded_lines
+from storyqa.features.media.dialogue import embedded_lines
 from storyqa.features.media.sound import read_sound
 from storyqa.features.records import Line
 from tests.films import RATE, sound_track, write_film
