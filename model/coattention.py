@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from storyqa.model.packing.packed import Packed, Pairing
+from storyqa.model.packing.packed import Packed, pairing
 from storyqa.model.packing.sequences import Sequences, attend
 
 
@@ -30,7 +30,7 @@ class CoAttention(nn.Module):
 
     def forward(self, x: Packed, y: Packed) -> Packed:
         # Where the options repeat X's rows, its projections and self-attention are computed once.
-        x, targets, sources, layout = Pairing.of(x, y)
+        x, targets, sources, layout = pairing(x, y)
         query, within = self._heads(self.query(x.rows)), x.layout.within
         own = targets.gather(self._attention(query, x.rows, within, within))
         rows = targets.gather(x.rows)

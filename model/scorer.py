@@ -21,14 +21,19 @@ class Tensors:
         return self._map(lambda part: part.to(device, non_blocking=non_blocking))
 
     def _map(self, change: Callable[[Any], Any]) -> Self:
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        changed = {}
+        for name in (field.name for field in fields(self)):
+            part = getattr(self, name)
+            if isinstance(part, Tensor | Tensors):
+                changed[name] = change(part)
+            elif isinstance(part, list) and part and isinstance(part[0], Tensors):
+                changed[name] = list(map(change, part))
+        return replace(self, **changed)
 
-        def changed(part: Any) -> Any:
-            if isinstance(part, list) and part and isinstance(part[0], Tensors):
-                return list(map(change, part))
-            return change(part) if isinstance(part, Tensor | Tensors) else part
 
-        return replace(self, **{name: changed(part) for name, part in parts.items()})
+def length_mask(lengths: Sequence[int]) -> Tensor:
+    """[N, longest]: true in each row's first `length` places."""
+    return torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
 
 
 class Scorer(nn.Module):

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from storyqa.model.example import STREAMS, Example, Segment
+from storyqa.model.example import Example, Segment
 from storyqa.model.packing.padded import Padded, padded_options
 from storyqa.model.scorer import Scorer, Tensors
 from storyqa.model.selection import distinct, spread_boxes
@@ -30,9 +30,7 @@ class WordBatch(Tensors):
     options: Padded  # [B * K, ...]
     is_option: Tensor  # [B, K]
     named: Tensor  # [B, K, cast]
-    subtitles: Stream | None
-    meta: Stream | None
-    video: Stream | None
+    streams: list[Stream]  # those that are on
 
 
 @dataclass(frozen=True)
@@ -56,10 +54,7 @@ class WordCollator:
             Padded.of([self._ids(option) for own in options for option in own]),
             is_option,
             torch.tensor([[[name in s for name in self.cast] for s in own] for own in named]),
-            *(
-                self._stream(name, examples, named) if getattr(self.streams, name) else None
-                for name in STREAMS
-            ),
+            [self._stream(name, examples, named) for name in self.streams.on],
         )
 
     def _stream(

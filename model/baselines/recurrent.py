@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from storyqa.model import UnsuitableError
 from storyqa.model.baselines.batch import Stream, WordBatch, WordCollator, WordScorer
-from storyqa.model.example import STREAMS
 from storyqa.model.packing.padded import Padded
 from storyqa.model.scorer import Standardise
 
@@ -36,19 +35,16 @@ class RecurrentScorer(WordScorer):
     def __init__(self, word_vectors: Tensor, collate: WordCollator) -> None:
         super().__init__(word_vectors, collate)
         self.width, self.people = collate.limits.width, len(collate.cast) + 1
-        names = [name for name in STREAMS if getattr(collate.streams, name)]
-        if not names or self.width % 4:
+        if not collate.streams.on or self.width % 4:
             raise UnsuitableError(
                 f"The {collate.limits.kind} model needs at least one stream, "
                 "and a model.width that is a multiple of 4."
             )
-        widths = {
-            name: collate.box_width if name == "video" else word_vectors.size(1) for name in names
-        }
         self.text = BiLstm(word_vectors.size(1), self.width)
-        self.streams = nn.ModuleDict(
-            {name: BiLstm(widths[name] + self.people, self.width) for name in names}
-        )
+        self.streams = nn.ModuleDict()
+        for name in collate.streams.on:
+            step_width = collate.box_width if name == "video" else word_vectors.size(1)
+            self.streams[name] = BiLstm(step_width + self.people, self.width)
         self.standardise = Standardise(collate.box_width)
         self.dropout = nn.Dropout(collate.limits.dropout)
 
@@ -59,8 +55,7 @@ class RecurrentScorer(WordScorer):
     def encode_streams(self, batch: WordBatch) -> list[tuple[str, Stream, Tensor]]:
         """Each step is joined with a one-hot of its person. The states are [B, T, width]."""
         encoded = []
-        for name, lstm in self.streams.items():
-            stream: Stream = getattr(batch, name)
+        for (name, lstm), stream in zip(self.streams.items(), batch.streams, strict=True):
             values = stream.steps.values
             values = self.standardise(values) if name == "video" else self.word_vectors[values]
             steps = torch.cat([values, nn.functional.one_hot(stream.person, self.people)], 2)

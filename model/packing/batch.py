@@ -1,9 +1,8 @@
 """Examples to the packed tensors of the two-stream model (equations 1 and 2)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +12,13 @@ from torch import Tensor
 from storyqa.model import UnsuitableError
 from storyqa.model.example import Example, Segment
 from storyqa.model.packing.packed import Layout
-from storyqa.model.packing.sequences import Sequences
-from storyqa.model.scorer import Tensors
+from storyqa.model.scorer import Tensors, length_mask
 from storyqa.model.selection import select
 from storyqa.model.settings import ModelSettings, StorySettings, StreamSettings
 
 Integers = NDArray[np.int64]
+
+_ID, _SLOT, _POSITION, _OPTION = range(4)  # what a text [4, tokens] holds for each of its tokens
 
 
 @dataclass(frozen=True)
@@ -56,17 +56,6 @@ class Batch(Tensors):
     moments: list[tuple[list[Segment], ...]]  # for each question and stream, those that were kept
 
 
-class _Text(NamedTuple):
-    """One question's text rows."""
-
-    ids: Integers
-    positions: Integers
-    slot: Integers
-    owner: Integers  # the option that pools the row, or -1
-    lengths: list[int]  # of the sequences that the text encoder reads
-    by_option: list[Integers]
-
-
 @dataclass(frozen=True)
 class Collator:
     streams: StreamSettings
@@ -85,89 +74,67 @@ class Collator:
     def pack(self, examples: Sequence[Example]) -> Batch:
         counts = [len(example.options) for example in examples]
         slots = Slots(max(counts), max(1, *(len(example.moments) for example in examples)))
-        texts = [self._text(example, slots) for example in examples]
-        video_lengths = [max(1, len(example.boxes)) for example in examples]
         null = np.zeros((1, self.box_width), np.float32)
+        texts, vectors, is_null, text_slot, video_slot = [], [], [], [], []
+        for number, example in enumerate(examples):
+            for text in self._texts(example, slots):
+                texts.append(text)
+                text_slot.append(number * slots.per_question + text[_SLOT])
+            own = np.arange(len(example.subtitles) + len(example.meta), len(example.moments))
+            own = slots.first_moment + own if example.boxes else np.array([Slots.MARKER])
+            video_slot.append(number * slots.per_question + own)
+            is_null.append(np.full(len(own), not example.boxes))
+            vectors.append(example.vectors if example.boxes else null)
+        if self.story.one_pass:
+            layout = Layout.one_pass([torch.from_numpy(text[_OPTION]) for text in texts], counts)
+        else:
+            layout = Layout.per_option([text.shape[1] for text in texts], counts)
         return Batch(
-            ids=_join(text.ids for text in texts),
-            positions=_join(text.positions for text in texts),
-            vectors=_join(example.vectors if example.boxes else null for example in examples),
-            is_null=_join(
-                np.full(length, not example.boxes)
-                for example, length in zip(examples, video_lengths, strict=True)
-            ),
-            is_option=torch.arange(slots.options) < torch.tensor(counts)[:, None],
-            text=_text_layout(texts, slots, self.story.one_pass),
-            video=Layout.shared(video_lengths, counts),
+            ids=_join([text[_ID] for text in texts]),
+            positions=_join([text[_POSITION] for text in texts]),
+            vectors=_join(vectors),
+            is_null=_join(is_null),
+            is_option=length_mask(counts),
+            text=layout,
+            video=Layout.shared([len(own) for own in vectors], counts),
             slots=slots,
-            text_slot=_join((text.slot for text in texts), step=slots.per_question),
-            video_slot=_join((_box_slots(e, slots) for e in examples), step=slots.per_question),
+            text_slot=_join(text_slot),
+            video_slot=_join(video_slot),
             moments=[example.streams for example in examples],
         )
 
-    def _text(self, example: Example, slots: Slots) -> _Text:
+    def _texts(self, example: Example, slots: Slots) -> list[Integers]:
         """<s>Q</s><s>S</s><s>M</s> and <s>A</s>: once for each option, or with all the options."""
         parts = [self._marked([example.question], Slots.QUESTION)]
         if self.streams.subtitles:
             parts.append(self._marked(example.subtitles, slots.first_moment))
         if self.streams.meta:
             parts.append(self._marked(example.meta, slots.first_moment + len(example.subtitles)))
-        context = np.hstack(parts)
-        options = [
-            self._marked([option], Slots.FIRST_OPTION + number)
-            for number, option in enumerate(example.options)
-        ]
-        shared = context.shape[1]
-        lengths = [shared + option.shape[1] for option in options]
-        if max(lengths) > self.positions:
-            raise UnsuitableError(
-                f"The question {example.question.text[:60]!r} and an option exceed the text "
-                f"encoder's {self.positions} tokens. Shorten them."
-            )
-        if not self.story.one_pass:
-            ids, slot = np.hstack([part for option in options for part in (context, option)])
-            positions = np.concatenate([np.arange(length) for length in lengths])
-            return _Text(ids, positions, slot, np.arange(len(options)).repeat(lengths), lengths, [])
-
-        # Every option starts at the same position, so their order cannot matter.
-        ids, slot = np.hstack([context, *options])
-        positions = np.concatenate([np.arange(shared), *(np.arange(shared, n) for n in lengths)])
-        owner = np.arange(-1, len(options)).repeat([shared, *(n - shared for n in lengths)])
-        by_option = [np.flatnonzero((owner < 0) | (owner == k)) for k in range(len(options))]
-        return _Text(ids, positions, slot, owner, [len(ids)], by_option)
+        context, options = np.hstack(parts), []
+        context[_POSITION] = np.arange(context.shape[1])
+        for number, option in enumerate(example.options):
+            own = self._marked([option], Slots.FIRST_OPTION + number)
+            # Every option starts at the same position, so their order cannot matter.
+            own[_POSITION] = context.shape[1] + np.arange(own.shape[1])
+            own[_OPTION] = number + 1
+            options.append(own)
+            if own[_POSITION, -1] >= self.positions:
+                raise UnsuitableError(
+                    f"The question {example.question.text[:60]!r} and an option exceed the text "
+                    f"encoder's {self.positions} tokens. Shorten them."
+                )
+        if self.story.one_pass:
+            return [np.hstack([context, *options])]
+        return [np.hstack([context, option]) for option in options]
 
     def _marked(self, segments: Sequence[Segment], first_slot: int) -> Integers:
-        """[2, tokens]: the ids of the segments between markers, over the slot of each."""
+        """[4, tokens]: the ids of the segments between markers, and the slot of each."""
         ids = np.concatenate([self.markers[:1], *(p.ids for p in segments), self.markers[1:]])
         slots = [Slots.MARKER, *range(first_slot, first_slot + len(segments)), Slots.MARKER]
-        return np.stack([ids, np.repeat(slots, [1, *(len(p.ids) for p in segments), 1])])
+        text = np.zeros((4, len(ids)), np.int64)
+        text[_ID], text[_SLOT] = ids, np.repeat(slots, [1, *(len(p.ids) for p in segments), 1])
+        return text
 
 
-def _text_layout(texts: Sequence[_Text], slots: Slots, one_pass: bool) -> Layout:
-    read = [length for text in texts for length in text.lengths]
-    if not one_pass:
-        return Layout.per_option(read, [len(text.lengths) for text in texts])
-    lengths, option = [len(text.ids) for text in texts], _join(text.owner for text in texts)
-    within = Sequences.of(read, options=option + 1)
-    by_option = _shared([text.by_option for text in texts], lengths)
-    owner = _join((text.owner for text in texts), step=slots.options)
-    nobody = len(texts) * slots.options
-    return Layout(within, Sequences.of(lengths), by_option, torch.where(option < 0, nobody, owner))
-
-
-def _box_slots(example: Example, slots: Slots) -> Integers:
-    first = slots.first_moment + len(example.subtitles) + len(example.meta)
-    return first + np.arange(len(example.boxes)) if example.boxes else np.array([Slots.MARKER])
-
-
-def _join(parts: Iterable[NDArray[Any]], step: int = 0) -> Tensor:
-    """One part for each question, end to end. `step` turns their own indices into the batch's."""
-    shifted = [part + number * step if step else part for number, part in enumerate(parts)]
-    return torch.from_numpy(np.concatenate(shifted))
-
-
-def _shared(by_option: Sequence[Sequence[Integers]], lengths: Sequence[int]) -> Sequences:
-    """One sequence for each option, drawn from its question's rows."""
-    starts = accumulate(lengths, initial=0)
-    rows = [start + own for group, start in zip(by_option, starts, strict=False) for own in group]
-    return Sequences.of([len(own) for own in rows], rows=_join(rows))
+def _join(parts: Sequence[NDArray[Any]]) -> Tensor:
+    return torch.from_numpy(np.concatenate(parts))

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 Gelu = Literal["none", "tanh"] | None  # PyTorch's `approximate`, for a GELU after a product
 
-_TANH_GELU = "gelu_pytorch_tanh"
+_SIGLIP_MLP = {"activation_fn": "GELUTanh", "fc1": "Linear", "fc2": "Linear"}
 _MANY_ROWS = 1000  # from here on, laying a weight out for oneDNN saves more time than it takes
 
 
@@ -18,11 +18,12 @@ def use_fast_kernels(model: nn.Module) -> None:
     """Weights and their names stay as they are."""
     modules: list[Any] = list(model.modules())
     for module in modules:
+        parts = {name: type(part).__name__ for name, part in module.named_children()}
         if type(module) is nn.Linear:
             module.__class__ = _Linear
         elif type(module) is nn.Dropout:
             module.__class__ = _Dropout
-        elif type(module).__name__ == "SiglipMLP" and module.config.hidden_act == _TANH_GELU:
+        elif type(module).__name__ == "SiglipMLP" and parts == _SIGLIP_MLP:
             module.fc1.gelu, module.activation_fn = "tanh", nn.Identity()  # an eighth of its time
 
 
@@ -96,21 +97,17 @@ def onednn_linear_works(dtype: torch.dtype) -> bool:
             for shape in shapes
         ]
 
-        def results(linear: Any) -> tuple[Tensor, ...]:
+        def results(linear: Any) -> list[Tensor]:
             product = linear(*given)
-            return product, *torch.autograd.grad(product.square().sum(), given)
+            return [product, *torch.autograd.grad(product.square().sum(), given)]
 
         try:
-            with torch.no_grad():
-                activated = onednn_linear(given[0], given[1], given[2], gelu="none")
             found, expected = results(_OneDnnLinear.apply), results(functional.linear)
+            with torch.no_grad():
+                found.append(onednn_linear(given[0], given[1], given[2], gelu="none"))
+            expected.append(functional.gelu(expected[0]))
             tolerance = max(1e-3, 2 * torch.finfo(dtype).eps)
-            torch.testing.assert_close(
-                (activated, *found),
-                (functional.gelu(expected[0]), *expected),
-                atol=tolerance,
-                rtol=tolerance,
-            )
+            torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
         except (AttributeError, RuntimeError, TypeError, AssertionError):
             return False
     return True

@@ -4,14 +4,14 @@ Rows that a question's options have in common are stored, and computed on, once.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from storyqa.model.packing.sequences import Sequences
-from storyqa.model.scorer import Tensors
+from storyqa.model.scorer import Tensors, length_mask
 
 
 @dataclass
@@ -41,9 +41,23 @@ class Layout(Tensors):
         by_question = Sequences.of([int(part.sum()) for part in sizes.split(list(options))])
         return cls(own, by_question, own, _places(options).repeat_interleave(sizes))
 
+    @classmethod
+    def one_pass(cls, marks: Sequence[Tensor], options: Sequence[int]) -> "Layout":
+        """From each question's rows, marked as in `Sequences.options`, and number of options."""
+        lengths, nobody = [len(mark) for mark in marks], len(options) * max(options)
+        start, rows, owners = 0, [], []
+        for number, (mark, count) in enumerate(zip(marks, options, strict=True)):
+            for option in range(1, count + 1):
+                rows.append(start + ((mark == 0) | (mark == option)).nonzero()[:, 0])
+            owners.append(torch.where(mark == 0, nobody, number * max(options) + mark - 1))
+            start += len(mark)
+        within = Sequences.of(lengths, options=torch.cat(list(marks)))
+        by_option = Sequences.of([len(own) for own in rows], torch.cat(rows))
+        return cls(within, Sequences.of(lengths), by_option, torch.cat(owners))
+
     def unshared(self) -> "Layout":
         """For rows that have been through `by_option.gather`."""
-        own = self.by_option.gathered()
+        own = replace(self.by_option, rows=None)
         owner = self.owner if self.is_shared else self.by_option.gather(self.owner)
         return Layout(own, own, own, owner)
 
@@ -64,22 +78,14 @@ class Packed(NamedTuple):
         return pooled[:-1].view(*shape, -1)
 
 
-class Pairing(NamedTuple):
-    """How X attends to Y with the least repeated work."""
-
-    x: Packed
-    targets: Sequences
-    sources: Sequences
-    result: Layout  # of the rows of `targets`
-
-    @classmethod
-    def of(cls, x: Packed, y: Packed) -> "Pairing":
-        if y.layout.is_shared:
-            return cls(x, x.layout.by_question, y.layout.by_question, x.layout)
-        x = x if x.layout.is_shared else x.unshared()
-        return cls(x, x.layout.by_option, y.layout.by_option, x.layout.unshared())
+def pairing(x: Packed, y: Packed) -> tuple[Packed, Sequences, Sequences, Layout]:
+    """How X attends to Y with the least repeated work: X, targets, sources, and the result."""
+    if y.layout.is_shared:
+        return x, x.layout.by_question, y.layout.by_question, x.layout
+    x = x if x.layout.is_shared else x.unshared()
+    return x, x.layout.by_option, y.layout.by_option, x.layout.unshared()
 
 
 def _places(options: Sequence[int]) -> Tensor:
     """Of the real options, in the flattened [B, K] scores."""
-    return (torch.arange(max(options)) < torch.tensor(options)[:, None]).flatten().nonzero()[:, 0]
+    return length_mask(options).flatten().nonzero()[:, 0]

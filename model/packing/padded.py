@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from storyqa.model.example import Example, Segment
-from storyqa.model.scorer import Tensors
+from storyqa.model.scorer import Tensors, length_mask
 from storyqa.model.selection import spread_boxes
 from storyqa.model.settings import ModelSettings
 
@@ -20,15 +20,13 @@ from storyqa.model.settings import ModelSettings
 class Padded(Tensors):
     values: Tensor  # [N, longest, ...]
     real: Tensor  # [N, longest]
-    lengths: list[int]
 
     @classmethod
     def of(cls, rows: Sequence[NDArray[Any]]) -> Self:
         """An empty sequence becomes one step of zeros, so that no row is wholly masked."""
         rows = [row if len(row) else np.zeros((1, *row.shape[1:]), row.dtype) for row in rows]
-        lengths = [len(row) for row in rows]
         values = pad_sequence([torch.from_numpy(row) for row in rows], batch_first=True)
-        return cls(values, torch.arange(max(lengths)) < torch.tensor(lengths)[:, None], lengths)
+        return cls(values, length_mask([len(row) for row in rows]))
 
 
 @dataclass
@@ -69,4 +67,4 @@ def padded_options(examples: Sequence[Example]) -> tuple[list[list[Segment]], Te
     """K options for each question, and which of them are real."""
     counts = [len(example.options) for example in examples]
     options = [[*e.options, *[Segment()] * (max(counts) - len(e.options))] for e in examples]
-    return options, torch.arange(max(counts)) < torch.tensor(counts)[:, None]
+    return options, length_mask(counts)

@@ -5,7 +5,7 @@ Only attention needs to know where a sequence ends, and `Sequences` tells it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from storyqa.model.packing.kernels import dropout
-from storyqa.model.scorer import Tensors
+from storyqa.model.scorer import Tensors, length_mask
 
 
 @dataclass
@@ -30,15 +30,11 @@ class Sequences(Tensors):
     def of(
         cls, lengths: Sequence[int], rows: Tensor | None = None, options: Tensor | None = None
     ) -> Self:
-        real = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+        real = length_mask(lengths)
         return cls(list(lengths), real, real.flatten().nonzero()[:, 0], rows, options)
 
     def gather(self, packed: Tensor) -> Tensor:
         return packed if self.rows is None else packed.index_select(0, self.rows)
-
-    def gathered(self) -> Self:
-        """The same sequences, for rows that have been through `gather`."""
-        return replace(self, rows=None)
 
     def pad(self, rows: Tensor) -> Tensor:
         padded = rows.new_zeros(self.real.numel(), *rows.shape[1:])
@@ -47,20 +43,14 @@ class Sequences(Tensors):
     def unpad(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self.places)
 
-    @cached_property
-    def visible(self) -> Tensor:
-        """[sequences, 1, 1 or longest, longest]. An option sees the context and itself."""
-        visible = self.real[:, None, None]
-        if self.options is not None:
-            of_key = self.pad(self.options)[:, None, None]
-            visible = visible & ((of_key == 0) | (of_key == of_key.mT))
-        return visible
-
     def bias(self, dtype: torch.dtype) -> Tensor:
-        """`visible`, as logits to add. Made once, in the aligned form that fused kernels want."""
+        """Logits to add, [sequences, 1, 1 or longest, longest]. They are made once."""
         if dtype not in self._biases:
-            width = self.real.size(1)
-            aligned = functional.pad(self.visible, (0, -width % 16))
+            visible, width = self.real[:, None, None], self.real.size(1)
+            if self.options is not None:  # an option sees the context and itself
+                of_key = self.pad(self.options)[:, None, None]
+                visible = visible & ((of_key == 0) | (of_key == of_key.mT))
+            aligned = functional.pad(visible, (0, -width % 16))  # as the fused kernels want it
             self._biases[dtype] = torch.where(aligned, 0.0, -torch.inf).to(dtype)[..., :width]
         return self._biases[dtype]
 
@@ -94,20 +84,11 @@ def attend(
     scale: float | None = None,
 ) -> Tensor:
     """Each target sequence attends to its source. All tensors are [rows, heads, head size]."""
-    strategy = attend_padded if is_padded(query) else attend_one_by_one
     query, key, value = targets.gather(query), sources.gather(key), sources.gather(value)
-    return strategy(query, key, value, targets, sources, dropout_rate, scale or key.size(2) ** -0.5)
-
-
-def attend_one_by_one(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    targets: Sequences,
-    sources: Sequences,
-    dropout_rate: float,
-    scale: float,
-) -> Tensor:
+    scale = scale or key.size(2) ** -0.5
+    if is_padded(query):
+        padded = targets.pad(query), sources.pad(key), sources.pad(value)
+        return targets.unpad(_fused(padded, sources, dropout_rate, scale))
     attended = []
     parts = query.split(targets.lengths), key.split(sources.lengths), value.split(sources.lengths)
     for number, rows in enumerate(zip(*parts, strict=True)):
@@ -119,19 +100,6 @@ def attend_one_by_one(
         mixed = dropout(logits.softmax(-1), dropout_rate) @ v
         attended.append(mixed.transpose(0, 1))
     return torch.cat(attended)
-
-
-def attend_padded(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    targets: Sequences,
-    sources: Sequences,
-    dropout_rate: float,
-    scale: float,
-) -> Tensor:
-    padded = targets.pad(query), sources.pad(key), sources.pad(value)
-    return targets.unpad(_fused(padded, sources, dropout_rate, scale))
 
 
 def _fused(

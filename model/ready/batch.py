@@ -13,7 +13,7 @@ from storyqa.model.packing.packed import Layout
 from storyqa.model.packing.padded import Padded
 from storyqa.model.ready.reader import Prompt
 from storyqa.model.ready.search import AS_SENTENCE, Floats, Found, search
-from storyqa.model.scorer import Tensors
+from storyqa.model.scorer import Tensors, length_mask
 from storyqa.model.settings import ModelSettings, ReadySettings, StorySettings
 from storyqa.model.story.cues import cue_count, cues
 
@@ -77,7 +77,7 @@ class ReadyCollator:
             for own in found
         ]
         return ReadyBatch(
-            is_option=torch.arange(max(counts)) < torch.tensor(counts)[:, None],
+            is_option=length_mask(counts),
             prompts=[self._prompt(*pairs[number]) for number in read],
             is_read=torch.tensor(read, dtype=torch.long),
             line_score=_padded([own.line_score for own in found]),

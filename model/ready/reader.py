@@ -45,15 +45,14 @@ class Reader(nn.Module):
         super().__init__()
         self.network = network
         # The fused CPU kernel is slower than plain products once T5's position bias is added.
-        for part in (network, network.encoder, network.decoder):
-            part.config._attn_implementation = "eager"
+        network.set_attn_implementation("eager")
         linears = {one for one in network.encoder.modules() if isinstance(one, nn.Linear)}
         tuned = set() if adapter_rank else linears
         for module in [one for one in network.modules() if one not in tuned]:
             for name, child in module.named_children():
                 if isinstance(child, nn.Linear) and child not in tuned:
-                    adapts = child is not network.get_output_embeddings()
-                    setattr(module, name, FrozenLinear(child, adapter_rank * adapts))
+                    rank = 0 if child is network.get_output_embeddings() else adapter_rank
+                    setattr(module, name, FrozenLinear(child, rank))
                 elif isinstance(child, NewGELUActivation):  # the same function, in one operation
                     setattr(module, name, nn.GELU("tanh"))
             for name, weight in list(module.named_parameters(recurse=False)):
