@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -50,10 +51,10 @@ def write_shard(
     records: Mapping[str, Record],
     precision: Iterable[str] = (),
 ) -> None:
-    ordered = sorted((key.encode(), record) for key, record in records.items())
-    keys = np.array([key for key, _ in ordered], dtype=np.bytes_)
-    notes = [msgspec.json.encode(record.notes) for _, record in ordered]
-    rows = [record.rows for _, record in ordered]
+    ordered = sorted(records)
+    keys = np.array([key.encode() for key in ordered], dtype=np.bytes_)
+    notes = [msgspec.json.encode(records[key].notes) for key in ordered]
+    rows = [records[key].rows for key in ordered]
     table = np.zeros((len(keys), 4), np.int64)
     table[:, _NOTES_END] = np.cumsum([len(part) for part in notes])
     table[:, _ROWS_END] = np.cumsum([len(part) for part in rows])
@@ -98,7 +99,7 @@ class Shard:
         self._file.close()
 
     def __contains__(self, key: str) -> bool:
-        return self._find(key) is not None
+        return key in self._positions
 
     def __iter__(self) -> Iterator[str]:
         return (key.decode() for key in self._keys)
@@ -108,11 +109,11 @@ class Shard:
         return self.is_current and inputs.items() <= self.header.inputs.items()
 
     def notes(self, key: str, kind: type[T]) -> T:
-        stored = self._read(self._notes, self._position(key), _NOTES_END, _NOTES_CRC)
+        stored = self._read(self._notes, key, _NOTES_END, _NOTES_CRC)
         return msgspec.json.decode(stored.data, type=kind)
 
     def rows(self, key: str) -> NDArray[Any]:
-        return self._read(self._rows, self._position(key), _ROWS_END, _ROWS_CRC)
+        return self._read(self._rows, key, _ROWS_END, _ROWS_CRC)
 
     def all_notes(self) -> Iterator[tuple[str, bytes]]:
         """As JSON, in one read. Those that are damaged are left out."""
@@ -124,25 +125,19 @@ class Shard:
             start = end
 
     def notes_checksum(self, key: str) -> int:
-        return int(self._table[self._position(key), _NOTES_CRC])
+        return int(self._table[self._positions[key], _NOTES_CRC])
 
     def verify(self) -> None:
-        for position in range(len(self._keys)):
-            self._read(self._notes, position, _NOTES_END, _NOTES_CRC)
-            self._read(self._rows, position, _ROWS_END, _ROWS_CRC)
+        for key in self:
+            self._read(self._notes, key, _NOTES_END, _NOTES_CRC)
+            self.rows(key)
 
-    def _find(self, key: str) -> int | None:
-        wanted = key.encode()
-        position = int(self._keys.searchsorted(wanted))
-        return position if position < len(self._keys) and self._keys[position] == wanted else None
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {key: position for position, key in enumerate(self)}
 
-    def _position(self, key: str) -> int:
-        position = self._find(key)
-        if position is None:
-            raise KeyError(f"{key} is not in {self.path}")
-        return position
-
-    def _read(self, array: h5py.Dataset, position: int, end: int, crc: int) -> NDArray[Any]:
+    def _read(self, array: h5py.Dataset, key: str, end: int, crc: int) -> NDArray[Any]:
+        position = self._positions[key]
         start = self._table[position - 1, end] if position else 0
         with self._noticing_damage():
             part: NDArray[Any] = array[start : self._table[position, end]]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 from torchvision.ops import nms
 from transformers import AutoModelForObjectDetection
 
@@ -41,10 +41,10 @@ class PersonDetector:
     def __call__(self, root: Path, frames: Sequence[Frame]) -> list[list[Rect] | Fault]:
         found: list[list[Rect] | Fault] = []
         for image in read_changes(root, frames):
-            if image is None:
-                found.append(found[-1])
+            if isinstance(image, Image.Image):
+                found.append(self._people(image))
             else:
-                found.append(image if isinstance(image, Fault) else self._people(image))
+                found.append(image or found[-1])
         return found
 
     @torch.inference_mode()
@@ -62,15 +62,6 @@ class PersonDetector:
         return sorted(map(tuple, rects[nms(rects, scores, _SAME_PERSON)].round().tolist()))
 
 
-class _LastFeatureMap(nn.Module):
-    def __init__(self, resnet: TunedResNet) -> None:
-        super().__init__()
-        self.resnet = resnet
-
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        return [self.resnet(pixels.contiguous(memory_format=torch.channels_last))]
-
-
 def _tune_backbone(model: Any, device: torch.device, dtype: torch.dtype) -> None:
     """DETR's ResNet is nine tenths of its work. Any other backbone is left as it is."""
     config = model.config
@@ -78,4 +69,5 @@ def _tune_backbone(model: Any, device: torch.device, dtype: torch.dtype) -> None
         backbone = model.model.backbone
         with suppress(RuntimeError):  # its weights are not torchvision's
             tuned = TunedResNet(backbone.model.state_dict(), device, dtype, exact_blocks=0)
-            backbone.model = _LastFeatureMap(tuned)
+            tuned.register_forward_hook(lambda _, __, last: [last])  # DETR wants a list of maps
+            backbone.model = tuned

@@ -62,12 +62,8 @@ def find_offline(name: str, part: Part) -> Path | None:
         return location if part.files(location) else None
     from huggingface_hub.errors import LocalEntryNotFoundError
 
-    for pattern in part.alternatives:
-        try:
-            if any((folder := _snapshot(name, part, pattern, offline=True)).glob(pattern)):
-                return folder
-        except (LocalEntryNotFoundError, ValueError):  # absent, unfinished, or no hub name
-            return None
+    with suppress(LocalEntryNotFoundError, ValueError):  # absent, unfinished, or no hub name
+        return _snapshot(name, part, offline=True)
     return None
 
 
@@ -80,13 +76,11 @@ def fetch(name: str, part: Part, setting: str) -> Path:
         announce_downloads([(name, part)])
         try:
             _reach_hub(name)
-            for pattern in part.alternatives:
-                if any((folder := _snapshot(name, part, pattern, offline=False)).glob(pattern)):
-                    return folder
+            if found := _snapshot(name, part, offline=False):
+                return found
         except Exception as error:  # the hub's client has no common base for its errors
-            cause = (
-                f"there is no such path, and asking the hub gave: {' '.join(str(error).split())}"
-            )
+            answer = " ".join(str(error).split())
+            cause = f"there is no such path, and asking the hub gave: {answer}"
     raise UserError(
         f"Cannot get the {part.name} of {name!r}: {cause}\n"
         "Check the name and the network, and for a gated model log in (`hf auth login`). "
@@ -121,27 +115,30 @@ def _reach_hub(name: str) -> None:
 
 
 def _missing_files(name: str, part: Part) -> dict[str, int]:
-    from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     _reach_hub(name)
     for pattern in part.alternatives:
         with disable_progress_bars():
-            files = snapshot_download(**_request(name, part, pattern, *_LAYOUT), dry_run=True)
+            files = _download(name, [pattern, *part.companions, *_LAYOUT], dry_run=True)
         if any(fnmatch(file.filename, pattern) for file in files):
             return {file.filename: file.file_size for file in files if file.will_download}
     return {}
 
 
-def _snapshot(name: str, part: Part, pattern: str, offline: bool) -> Path:
+def _snapshot(name: str, part: Part, offline: bool) -> Path | None:
+    others = part.companions if offline else [*part.companions, *_LAYOUT]
+    for pattern in part.alternatives:
+        folder = Path(_download(name, [pattern, *others], local_files_only=offline))
+        if any(folder.glob(pattern)):
+            return folder
+    return None
+
+
+def _download(name: str, patterns: Sequence[str], **options: Any) -> Any:
+    """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION for one branch, tag or commit."""
     from huggingface_hub import snapshot_download
 
-    patterns = [pattern] if offline else [pattern, *_LAYOUT]
-    return Path(snapshot_download(**_request(name, part, *patterns), local_files_only=offline))
-
-
-def _request(name: str, part: Part, *patterns: str) -> dict[str, Any]:
-    """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION for one branch, tag or commit."""
     repository, _, revision = name.partition("@")
-    files = [*patterns, "config.json", *part.companions]
-    return {"repo_id": repository, "revision": revision or None, "allow_patterns": files}
+    files = ["config.json", *patterns]
+    return snapshot_download(repository, revision=revision or None, allow_patterns=files, **options)

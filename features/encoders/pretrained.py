@@ -15,7 +15,7 @@ from storyqa.features.encoders.hub import TOKENIZER
 from storyqa.features.encoders.precision import without_tf32
 from storyqa.features.faults import UserError
 
-_NAME = "storyqa_products"
+_QUICK = "storyqa_products"
 _QUERIES_AT_ONCE = 256  # so that the logits of a long input stay in the cache
 
 
@@ -38,10 +38,13 @@ def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
 
 def load_frozen(auto_class: Any, folder: Path, setting: str) -> Any:
     """For a model that is never trained."""
-
     model = load_pretrained(auto_class, folder, setting)
-    with quietly_loading(folder, setting):
-        use_quick_attention(model)
+    if getattr(model.config, "_attn_implementation", None) == "sdpa":
+        masks = transformers.AttentionMaskInterface()
+        masks.register(_QUICK, masks["sdpa"])
+        transformers.AttentionInterface.register(_QUICK, _attention)
+        with quietly_loading(folder, setting):
+            model.set_attn_implementation(_QUICK)
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv1d | torch.nn.Conv2d):
             layer.forward = without_tf32()(layer.forward)  # type: ignore[method-assign]
@@ -83,10 +86,8 @@ def quietly_loading(folder: Path, setting: str) -> Iterator[None]:
 class Tokenizer:
     def __init__(self, folder: Path, *_: object) -> None:
         self._tokenizer = load_tokenizer(folder, "encoders.text")
-        try:
+        with quietly_loading(folder, "encoders.text"):
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            raise UserError(f"Cannot load the tokenizer in {folder}: {error}") from error
         start, end = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
         if start is None or end is None or config.is_encoder_decoder:
             raise UserError(
@@ -110,16 +111,6 @@ class Tokenizer:
         return ids
 
 
-def use_quick_attention(model: Any) -> None:
-    """In bf16 on a CPU, PyTorch's fused kernel takes 2 to 8 times as long as two plain products."""
-    if model.config._attn_implementation == "sdpa":
-        transformers.AttentionInterface.register(_NAME, _attention)
-        transformers.AttentionMaskInterface.register(
-            _NAME, transformers.AttentionMaskInterface()["sdpa"]
-        )
-        model.set_attn_implementation(_NAME)
-
-
 def _attention(
     module: nn.Module,
     query: Tensor,
@@ -128,7 +119,7 @@ def _attention(
     attention_mask: Tensor | None,
     **options: Any,
 ) -> Any:
-    """[B, heads, places, head size] to [B, places, heads, head size], with no weights."""
+    """In bf16 on a CPU, the fused kernel takes 2 to 8 times as long as two plain products."""
     is_causal = options.get("is_causal") or getattr(module, "is_causal", True)
     sees_all = attention_mask is None and not (is_causal and query.size(2) > 1)
     is_plain = sees_all and key.size(1) == query.size(1) and options.get("position_bias") is None
@@ -136,6 +127,7 @@ def _attention(
         return transformers.AttentionInterface()["sdpa"](
             module, query, key, value, attention_mask, **options
         )
+    # From [B, heads, places, head size] to [B, places, heads, head size].
     query = query * (options.get("scaling") or query.size(3) ** -0.5)
     key, value = key.contiguous(), value.contiguous()
     parts = [(part @ key.mT).softmax(3) @ value for part in query.split(_QUERIES_AT_ONCE, 2)]

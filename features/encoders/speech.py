@@ -5,7 +5,7 @@ Given music or silence, it would invent dialogue.
 
 import logging
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,6 @@ from storyqa.features.faults import Fault, FaultError, UserError
 from storyqa.features.media.footage import LEEWAY, PART_SECONDS
 from storyqa.features.media.sound import SAMPLE_RATE, read_sound
 from storyqa.features.records import Frame, Line, tidy
-
-Stretch = tuple[int, int]  # from one sample to another
 
 _WINDOW = 28 * SAMPLE_RATE  # Whisper hears 30 s at once, and ends its last line better with room
 _MOST_TOKENS = 224  # in a window; nobody speaks so fast
@@ -60,8 +58,7 @@ class Transcriber:
         return results
 
     def _lines(self, sound: NDArray[np.float32], offset: float) -> list[Line]:
-        stretches = [(one["start"], one["end"]) for one in self._find_speech(sound)]
-        windows = [np.concatenate([np.arange(*one) for one in own]) for own in _packed(stretches)]
+        windows = _windows(self._find_speech(sound))
         lines = []
         for places, segments in zip(windows, self._heard([sound[w] for w in windows]), strict=True):
             for segment in segments:
@@ -110,15 +107,15 @@ def _pause_near(read: Callable[[float, float], NDArray[np.float32]], time: float
     return time - LEEWAY + (int(np.convolve(tenths, np.ones(4), "valid").argmin()) + 2) / 10
 
 
-def _packed(stretches: Sequence[Stretch]) -> Iterator[list[Stretch]]:
-    """As many in each window as fit. What lies between them is left out."""
-    window: list[Stretch] = []
+def _windows(stretches: Sequence[dict[str, int]]) -> list[NDArray[np.int64]]:
+    """Each holds the sample numbers of as many stretches as fit, without what lies between."""
+    windows: list[NDArray[np.int64]] = []
     for stretch in stretches:
-        if window and sum(end - start for start, end in (*window, stretch)) > _WINDOW:
-            yield window
-            window = []
-        window.append(stretch)
-    yield from [window] * bool(window)
+        places = np.arange(stretch["start"], stretch["end"])
+        if windows and len(windows[-1]) + len(places) <= _WINDOW:
+            places = np.concatenate([windows.pop(), places])
+        windows.append(places)
+    return windows
 
 
 def _on_the_clock(places: NDArray[np.int64], offset: float) -> tuple[float, float]:

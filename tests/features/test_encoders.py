@@ -14,13 +14,13 @@ from torchvision.models.resnet import Bottleneck, ResNet
 from torchvision.transforms import functional
 
 from storyqa.features import records
-from storyqa.features.encoders import onednn, resnet
+from storyqa.features.encoders import resnet
 from storyqa.features.encoders.detector import PersonDetector
 from storyqa.features.encoders.families import IMAGENET_MEAN, IMAGENET_STD
 from storyqa.features.encoders.image import ImageEncoder
-from storyqa.features.encoders.onednn import _Winograd
 from storyqa.features.encoders.precision import without_tf32
 from storyqa.features.encoders.pretrained import Tokenizer, load_frozen, load_tokenizer
+from storyqa.features.encoders.resnet import _Winograd
 from storyqa.features.encoders.text import SentenceEncoder, TextTower
 from storyqa.features.faults import UserError
 from storyqa.features.media import frames
@@ -129,10 +129,10 @@ def test_timm_builds_its_models_and_says_how_to_preprocess(tmp_path, picture, ar
 
 def test_a_private_operator_that_is_wrong_is_not_used(tmp_path, encoders, picture, monkeypatch):
     expected = encode(encoders / "resnet.safetensors", tmp_path, None)
-    assert onednn.onednn_convolution_works() or not torch.backends.mkldnn.is_available()
-    monkeypatch.setattr(onednn._Convolution, "added_to", lambda _, residual, rows: residual)
+    assert resnet.onednn_convolution_works() or not torch.backends.mkldnn.is_available()
+    monkeypatch.setattr(resnet._Convolution, "added_to", lambda _, residual, rows: residual)
     monkeypatch.setattr(
-        resnet, "onednn_convolution_works", onednn.onednn_convolution_works.__wrapped__
+        resnet, "onednn_convolution_works", resnet.onednn_convolution_works.__wrapped__
     )
     found = encode(encoders / "resnet.safetensors", tmp_path, None)
     np.testing.assert_allclose(found, expected, atol=1e-4)
