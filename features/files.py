@@ -141,5 +141,9 @@ class Folder:
         self._digests: dict[str, str] = {}
 
     def digests(self, files: Iterable[str]) -> dict[str, str]:
-        known, get, root = self._digests, self.stamps.get, self.root
-        return {n: known.get(n) or known.setdefault(n, get(n, f"{root}/{n}")) for n in files}
+        found = {}
+        for name in files:
+            if not self._digests.get(name):
+                self._digests[name] = self.stamps.get(name, f"{self.root}/{name}")
+            found[name] = self._digests[name]
+        return found

@@ -22,12 +22,12 @@ class Tensors:
 
     def _map(self, change: Callable[[Any], Any]) -> Self:
         changed = {}
-        for name in (field.name for field in fields(self)):
-            part = getattr(self, name)
+        for field in fields(self):
+            part = getattr(self, field.name)
             if isinstance(part, Tensor | Tensors):
-                changed[name] = change(part)
+                changed[field.name] = change(part)
             elif isinstance(part, list) and part and isinstance(part[0], Tensors):
-                changed[name] = list(map(change, part))
+                changed[field.name] = list(map(change, part))
         return replace(self, **changed)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from storyqa.model.example import Example, Segment, token_count
 from storyqa.model.settings import ModelSettings, StorySettings, StreamSettings
@@ -60,9 +59,9 @@ def _earliest(segments: Sequence[Segment], room: int) -> list[Segment]:
     for segment in segments:
         if room <= 0:
             break
-        kept.append(
-            segment if len(segment.ids) <= room else segment._replace(ids=segment.ids[:room])
-        )
+        if len(segment.ids) > room:
+            segment = segment._replace(ids=segment.ids[:room])
+        kept.append(segment)
         room -= len(segment.ids)
     return kept
 
@@ -89,7 +88,11 @@ def _merge_runs(example: Example, limit: int) -> Example:
     boxes, vectors = example.boxes, example.vectors
     if len(boxes) <= limit:
         return example
-    previous = _previous_of_same_character(boxes)
+    latest: dict[str, int] = {}
+    previous = np.empty(len(boxes), np.int64)  # each box's last one of the same character
+    for index, box in enumerate(boxes):
+        previous[index] = latest.get(box.character, -1)
+        latest[box.character] = index
     norms = np.sqrt(np.vecdot(vectors, vectors)).clip(1e-12)
     cosines = np.vecdot(vectors, vectors[previous]) / (norms * norms[previous])
     likeness = np.where(previous >= 0, cosines, -1)
@@ -106,12 +109,3 @@ def _merge_runs(example: Example, limit: int) -> Example:
             [vectors[run].mean(0) if len(run) > 1 else vectors[run[0]] for run in runs]
         ),
     )
-
-
-def _previous_of_same_character(boxes: Sequence[Segment]) -> NDArray[np.int64]:
-    latest: dict[str, int] = {}
-    previous = np.empty(len(boxes), np.int64)
-    for index, box in enumerate(boxes):
-        previous[index] = latest.get(box.character, -1)
-        latest[box.character] = index
-    return previous

@@ -41,10 +41,10 @@ class PersonDetector:
     def __call__(self, root: Path, frames: Sequence[Frame]) -> list[list[Rect] | Fault]:
         found: list[list[Rect] | Fault] = []
         for image in read_changes(root, frames):
-            if isinstance(image, Image.Image):
-                found.append(self._people(image))
+            if image is None:
+                found.append(found[-1])
             else:
-                found.append(image or found[-1])
+                found.append(image if isinstance(image, Fault) else self._people(image))
         return found
 
     @torch.inference_mode()

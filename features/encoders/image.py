@@ -177,9 +177,8 @@ def _load_transformer(location: Path, _: int) -> tuple[nn.Module, Preprocessing]
     model = load_frozen(transformers.AutoModel, folder, "encoders.image")
     trial = processor(Image.new("RGB", (256, 256)), return_tensors="pt")
     height, width = trial.pixel_values.shape[-2:]
-    mean, std = (
-        (processor.image_mean, processor.image_std) if processor.do_normalize else ([0], [1])
-    )
+    mean = processor.image_mean if processor.do_normalize else [0]
+    std = processor.image_std if processor.do_normalize else [1]
     pooled = _PooledSiglip if model.config.model_type == "siglip" else _Pooled
     return pooled(model), Preprocessing(
         (width, height), Image.Resampling(processor.resample), mean, std

@@ -74,17 +74,19 @@ class Collator:
     def pack(self, examples: Sequence[Example]) -> Batch:
         counts = [len(example.options) for example in examples]
         slots = Slots(max(counts), max(1, *(len(example.moments) for example in examples)))
-        null = np.zeros((1, self.box_width), np.float32)
-        texts, vectors, is_null, text_slot, video_slot = [], [], [], [], []
+        texts, vectors, text_slot, video_slot = [], [], [], []
         for number, example in enumerate(examples):
             for text in self._texts(example, slots):
                 texts.append(text)
                 text_slot.append(number * slots.per_question + text[_SLOT])
-            own = np.arange(len(example.subtitles) + len(example.meta), len(example.moments))
-            own = slots.first_moment + own if example.boxes else np.array([Slots.MARKER])
+            if example.boxes:
+                first = slots.first_moment + len(example.subtitles) + len(example.meta)
+                own = first + np.arange(len(example.boxes))
+                vectors.append(example.vectors)
+            else:
+                own = np.array([Slots.MARKER])
+                vectors.append(np.zeros((1, self.box_width), np.float32))
             video_slot.append(number * slots.per_question + own)
-            is_null.append(np.full(len(own), not example.boxes))
-            vectors.append(example.vectors if example.boxes else null)
         if self.story.one_pass:
             layout = Layout.one_pass([torch.from_numpy(text[_OPTION]) for text in texts], counts)
         else:
@@ -93,7 +95,7 @@ class Collator:
             ids=_join([text[_ID] for text in texts]),
             positions=_join([text[_POSITION] for text in texts]),
             vectors=_join(vectors),
-            is_null=_join(is_null),
+            is_null=_join(video_slot) % slots.per_question == Slots.MARKER,
             is_option=length_mask(counts),
             text=layout,
             video=Layout.shared([len(own) for own in vectors], counts),
@@ -110,8 +112,9 @@ class Collator:
             parts.append(self._marked(example.subtitles, slots.first_moment))
         if self.streams.meta:
             parts.append(self._marked(example.meta, slots.first_moment + len(example.subtitles)))
-        context, options = np.hstack(parts), []
+        context = np.hstack(parts)
         context[_POSITION] = np.arange(context.shape[1])
+        options = []
         for number, option in enumerate(example.options):
             own = self._marked([option], Slots.FIRST_OPTION + number)
             # Every option starts at the same position, so their order cannot matter.

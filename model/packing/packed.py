@@ -42,16 +42,18 @@ class Layout(Tensors):
         return cls(own, by_question, own, _places(options).repeat_interleave(sizes))
 
     @classmethod
-    def one_pass(cls, marks: Sequence[Tensor], options: Sequence[int]) -> "Layout":
+    def one_pass(cls, marks: list[Tensor], options: Sequence[int]) -> "Layout":
         """From each question's rows, marked as in `Sequences.options`, and number of options."""
-        lengths, nobody = [len(mark) for mark in marks], len(options) * max(options)
+        lengths = [len(mark) for mark in marks]
+        nobody = len(options) * max(options)
         start, rows, owners = 0, [], []
-        for number, (mark, count) in enumerate(zip(marks, options, strict=True)):
-            for option in range(1, count + 1):
-                rows.append(start + ((mark == 0) | (mark == option)).nonzero()[:, 0])
+        for number, mark in enumerate(marks):
+            for option in range(options[number]):
+                is_seen = (mark == 0) | (mark == option + 1)
+                rows.append(start + is_seen.nonzero()[:, 0])
             owners.append(torch.where(mark == 0, nobody, number * max(options) + mark - 1))
             start += len(mark)
-        within = Sequences.of(lengths, options=torch.cat(list(marks)))
+        within = Sequences.of(lengths, options=torch.cat(marks))
         by_option = Sequences.of([len(own) for own in rows], torch.cat(rows))
         return cls(within, Sequences.of(lengths), by_option, torch.cat(owners))
 

@@ -20,7 +20,8 @@ class TextEncoder(nn.Module):
     def __init__(self, network: Any, max_tokens: int, one_pass: bool) -> None:
         super().__init__()
         AttentionInterface.register(_PACKED, _packed_attention)
-        self.network, config = network, network.config
+        self.network = network
+        config = network.config
         is_bert = config.model_type in _BERTS and config.hidden_act == "gelu"
         # A plain list, so that no weight is stored twice.
         self._layers = [_BertLayer(layer) for layer in network.encoder.layer] if is_bert else []

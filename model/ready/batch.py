@@ -66,11 +66,10 @@ class ReadyCollator:
         pairs = list(zip(examples, found, strict=True))
         counts = [len(example.options) for example in examples]
         # With pictures and no text there is nothing to read. With neither, the reader guesses.
-        read = [
-            n
-            for n, own in enumerate(found)
-            if self.tokenizer and (own.passages or not own.pictures)
-        ]
+        read = []
+        for number, own in enumerate(found):
+            if self.tokenizer and (own.passages or not own.pictures):
+                read.append(number)
         pictures = [e.vectors.reshape(-1, self.box_width)[own.pictures] for e, own in pairs]
         matches = [
             np.pad(own.picture_match.T, ((0, 0), (0, max(counts) - len(own.picture_match))))
@@ -133,9 +132,8 @@ def _picture_cues(example: Example, found: Found) -> Floats:
     own = cues(replace(clip, boxes=boxes), clip, _CUES).of_moments
     # A person's rank is among people, whatever whole frames lie between their entrances.
     if places := [number for number, box in enumerate(boxes) if box.character]:
-        own[places] = cues(
-            replace(clip, boxes=[boxes[n] for n in places]), people, _CUES
-        ).of_moments
+        shown = replace(clip, boxes=[boxes[number] for number in places])
+        own[places] = cues(shown, people, _CUES).of_moments
     return own
 
 

@@ -9,7 +9,7 @@ the untrained model is the pretrained parts alone.
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -88,9 +88,10 @@ class ReadyModel(Scorer):
         match = match.masked_fill(~batch.pictures.real[:, None], -torch.inf)
         seen = weights[2] * match.logsumexp(2)
 
-        support = (batch.line_support - _SUPPORT) / _SUPPORT_SPREAD
-        gate = torch.sigmoid(support * self.collate.settings.gate + leaning[:, 0])
-        gate = torch.where(batch.has_pictures, gate * batch.has_lines, 1.0)
+        leaning = leaning[:, 0]
+        if self.collate.settings.gate:
+            leaning = leaning + (batch.line_support - _SUPPORT) / _SUPPORT_SPREAD
+        gate = torch.where(batch.has_pictures, leaning.sigmoid() * batch.has_lines, 1.0)
         scores = gate[:, None] * said + (1 - gate[:, None]) * seen + added
         return _Scored(scores.masked_fill(~batch.is_option, -torch.inf), gate, match)
 
@@ -105,7 +106,7 @@ class ReadyModel(Scorer):
         scores: Tensor = (s_v.float() + s_l).squeeze(2)
         return scores
 
-    def explain(self, batch: Any) -> tuple[Tensor, list[list[Evidence]]]:
+    def explain(self, batch: ReadyBatch) -> tuple[Tensor, list[list[Evidence]]]:
         scores, gates, picture_match = self._score(batch)
         explained = []
         for number, chosen in enumerate(scores.argmax(1).tolist()):

@@ -123,9 +123,8 @@ def search(
     if passages:
         vectors = np.stack([passage.vector for passage in passages])
         # Option by option: a matrix product would round differently in another order.
-        asked, alone = np.stack(
-            [o.vectors[AS_SENTENCE] @ vectors.T for o in example.options], axis=1
-        )
+        cosines = [option.vectors[AS_SENTENCE] @ vectors.T for option in example.options]
+        asked, alone = np.stack(cosines, axis=1)
         match = _SHARPNESS * asked + _FOCUS_ON_LINES * line_focus
         mentions = _mentions(example, passages)
         line_score, support = match.max(1), float(np.maximum(alone, asked * mentions).max())
@@ -135,7 +134,9 @@ def search(
         kept = _within_tokens(passages, vectors, relevance, most_tokens, count_tokens)
     seen = np.zeros((count, 0), np.float32)
     if example.boxes:
-        seen = _seen(example) + picture_focus + settings.names * _FOCUS * _whose(example)
+        seen = _seen(example) + picture_focus
+        if settings.names:
+            seen += _FOCUS * _whose(example)
     shown = _best_for_each_option(seen, most_pictures)
     chosen = [passages[number] for number in kept]
     return Found(chosen, match[:, kept], line_score, support, shown, seen[:, shown])
@@ -149,11 +150,11 @@ def _as_option(question: Segment) -> Segment:
 def _seen(example: Example) -> Floats:
     """[K, pictures]. Small things are lost in a whole frame, so its best region counts too."""
     pictures = _unit(example.vectors)
-    captions = [option.vectors[AS_PICTURE].mean(0) for option in example.options]
-    seen = np.stack([pictures @ caption for caption in captions])
+    options = [option.vectors[AS_PICTURE].mean(0) for option in example.options]
+    seen = np.stack([pictures @ option for option in options])
     if frames := [number for number, box in enumerate(example.boxes) if REGIONS in box.vectors]:
         regions = _unit(np.stack([example.boxes[number].vectors[REGIONS] for number in frames]))
-        seen[:, frames] = (seen[:, frames] + [(regions @ one).max(1) for one in captions]) / 2
+        seen[:, frames] = (seen[:, frames] + [(regions @ one).max(1) for one in options]) / 2
     return seen
 
 
@@ -231,10 +232,8 @@ def _by_time(
     # Where the event is: the lines if one of them says it, and else the pictures.
     said = np.array([one.vector @ example.question.vectors[AS_SENTENCE][1] for one in passages])
     if example.boxes and said.max(initial=0) < _QUOTED:
-        events, logits = (
-            example.boxes,
-            _unit(example.vectors) @ example.question.vectors[AS_PICTURE][0],
-        )
+        events = example.boxes
+        logits = _unit(example.vectors) @ example.question.vectors[AS_PICTURE][0]
     else:
         events, logits = [passage.segment for passage in passages], _SHARPNESS * said
     chance = np.exp(logits - logits.max())

@@ -29,7 +29,12 @@ class Cues(NamedTuple):
 
 
 def cue_count(story: StorySettings) -> int:
-    return 1 + story.time * (len(_CLOCK_MARKS) + 2 * len(_RANKS) + 3) + story.characters * 3
+    count = 1
+    if story.time:
+        count += len(_CLOCK_MARKS) + 2 * len(_RANKS) + 3
+    if story.characters:
+        count += 3
+    return count
 
 
 def cues(example: Example, whole: Example, story: StorySettings) -> Cues:
