@@ -1,5 +1,7 @@
 """The BiLSTM encoders that DMM and the discriminative baseline share."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -10,8 +12,9 @@ from storyqa.model.scorer import Standardise
 
 
 def lstm_states(lstm: nn.LSTM, steps: Tensor) -> Tensor:
-    """CUDA's autocast would take fp16 even when asked for bf16, and so without a loss scaler."""
-    with torch.autocast("cuda", enabled=False):
+    """Autocast would take fp16 on a GPU, without a loss scaler, and fail on a CPU without bf16."""
+    is_lowered = steps.is_cpu and torch.cpu.get_capabilities().get("avx512_bf16")
+    with nullcontext() if is_lowered else torch.autocast(steps.device.type, enabled=False):
         states: Tensor = lstm(steps.float())[0]
     return states
 

@@ -49,5 +49,13 @@ def test_the_bilstm_equals_pytorchs_on_an_unpadded_sequence():
     )
 
 
+def test_a_cpu_without_bf16_runs_its_lstms_in_fp32(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    lstm, steps, real = BiLstm(3, 8), torch.randn(1, 7, 3), torch.ones(1, 7, dtype=torch.bool)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = lstm(steps, real)
+    assert torch.equal(found, lstm(steps, real))
+
+
 def test_a_name_is_one_word():
     assert whole_names("Did Mary Jane go?", ["Mary Jane"]) == ["did", "mary_jane", "go"]
