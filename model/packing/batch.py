@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from storyqa.model import UnsuitableError
 from storyqa.model.example import Example, Segment
-from storyqa.model.packing.packed import Layout
+from storyqa.model.packing.packed import Layout, joined
 from storyqa.model.scorer import Tensors, length_mask
 from storyqa.model.selection import select
 from storyqa.model.settings import ModelSettings, StorySettings, StreamSettings
@@ -88,20 +86,20 @@ class Collator:
                 vectors.append(np.zeros((1, self.box_width), np.float32))
             video_slot.append(number * slots.per_question + own)
         if self.story.one_pass:
-            layout = Layout.one_pass([torch.from_numpy(text[_OPTION]) for text in texts], counts)
+            layout = Layout.one_pass([text[_OPTION] for text in texts], counts)
         else:
             layout = Layout.per_option([text.shape[1] for text in texts], counts)
         return Batch(
-            ids=_join([text[_ID] for text in texts]),
-            positions=_join([text[_POSITION] for text in texts]),
-            vectors=_join(vectors),
-            is_null=_join(video_slot) % slots.per_question == Slots.MARKER,
+            ids=joined([text[_ID] for text in texts]),
+            positions=joined([text[_POSITION] for text in texts]),
+            vectors=joined(vectors),
+            is_null=joined(video_slot) % slots.per_question == Slots.MARKER,
             is_option=length_mask(counts),
             text=layout,
             video=Layout.shared([len(own) for own in vectors], counts),
             slots=slots,
-            text_slot=_join(text_slot),
-            video_slot=_join(video_slot),
+            text_slot=joined(text_slot),
+            video_slot=joined(video_slot),
             moments=[example.streams for example in examples],
         )
 
@@ -137,7 +135,3 @@ class Collator:
         text = np.zeros((4, len(ids)), np.int64)
         text[_ID], text[_SLOT] = ids, np.repeat(slots, [1, *(len(p.ids) for p in segments), 1])
         return text
-
-
-def _join(parts: Sequence[NDArray[Any]]) -> Tensor:
-    return torch.from_numpy(np.concatenate(parts))

@@ -5,9 +5,11 @@ Rows that a question's options have in common are stored, and computed on, once.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from storyqa.model.packing.sequences import Sequences
@@ -42,7 +44,7 @@ class Layout(Tensors):
         return cls(own, by_question, own, _places(options).repeat_interleave(sizes))
 
     @classmethod
-    def one_pass(cls, marks: list[Tensor], options: Sequence[int]) -> "Layout":
+    def one_pass(cls, marks: Sequence[NDArray[np.int64]], options: Sequence[int]) -> "Layout":
         """From each question's rows, marked as in `Sequences.options`, and number of options."""
         lengths = [len(mark) for mark in marks]
         nobody = len(options) * max(options)
@@ -50,12 +52,12 @@ class Layout(Tensors):
         for number, mark in enumerate(marks):
             for option in range(options[number]):
                 is_seen = (mark == 0) | (mark == option + 1)
-                rows.append(start + is_seen.nonzero()[:, 0])
-            owners.append(torch.where(mark == 0, nobody, number * max(options) + mark - 1))
+                rows.append(start + np.flatnonzero(is_seen))
+            owners.append(np.where(mark == 0, nobody, number * max(options) + mark - 1))
             start += len(mark)
-        within = Sequences.of(lengths, options=torch.cat(marks))
-        by_option = Sequences.of([len(own) for own in rows], torch.cat(rows))
-        return cls(within, Sequences.of(lengths), by_option, torch.cat(owners))
+        within = Sequences.of(lengths, options=joined(marks))
+        by_option = Sequences.of([len(own) for own in rows], joined(rows))
+        return cls(within, Sequences.of(lengths), by_option, joined(owners))
 
     def unshared(self) -> "Layout":
         """For rows that have been through `by_option.gather`."""
@@ -86,6 +88,10 @@ def pairing(x: Packed, y: Packed) -> tuple[Packed, Sequences, Sequences, Layout]
         return x, x.layout.by_question, y.layout.by_question, x.layout
     x = x if x.layout.is_shared else x.unshared()
     return x, x.layout.by_option, y.layout.by_option, x.layout.unshared()
+
+
+def joined(parts: Sequence[NDArray[Any]]) -> Tensor:
+    return torch.from_numpy(np.concatenate(parts))
 
 
 def _places(options: Sequence[int]) -> Tensor:
