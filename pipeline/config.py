@@ -26,8 +26,6 @@ Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
 
 LOCAL = "local:"  # with a file's name, it stands for a path on the machine that trained a run
-
-
 PATH_SETTINGS = (
     "encoders.text",
     "encoders.image",
@@ -166,11 +164,14 @@ def differences(old: Settings, new: Settings, ignoring: tuple[str, ...] = ()) ->
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    known = list(known)
-    same_key = [other for other in known if other.split(".")[-1] == name.split(".")[-1].lower()]
-    initials = {other: "".join(w[0] for w in other.split(".")[-1].split("_")) for other in known}
-    same_key += [other for other in known if initials[other] == name.split(".")[-1].lower()]
-    nearest = same_key or get_close_matches(name.lower(), known, 1, cutoff=0.4)
+    """One with the same key in another section, or with those initials, or else the most alike."""
+    keys = {other: other.rpartition(".")[2] for other in known}
+    given = name.lower().rpartition(".")[2]
+    nearest = [other for other, key in keys.items() if key == given]
+    for other, key in keys.items():
+        if given == "".join(word[0] for word in key.split("_")):
+            nearest.append(other)
+    nearest += get_close_matches(name.lower(), keys, 1, cutoff=0.4)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 

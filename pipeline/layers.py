@@ -1,10 +1,8 @@
 """Settings, layered from presets, TOML files and `section.key=value`."""
 
+import os
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -46,20 +44,19 @@ def layered(base: Settings, configs: Sequence[str] = (), sets: Sequence[str] = (
             base = base.updated(changes, config)
         else:
             base = named_by_the_user(base, changes, config)
-    return named_by_the_user(
-        base, dict(_assignment(text, base) for text in _assignments(sets)), "--set"
-    )
+    changes = dict(_assignment(text, base) for text in _assignments(sets))
+    return named_by_the_user(base, changes, "--set")
 
 
 def named_by_the_user(base: Settings, changes: Mapping[str, Any], source: str) -> Settings:
     """A model that the user names may be imported, and a stream that they name must be there."""
     settings = base.updated(changes, source)
-    runtime, kind = settings.runtime, settings.model.kind
-    trusted = [*runtime.trusted_models, *[kind] * ("model.kind" in changes and ":" in kind)]
-    required = [*runtime.required_streams, *(s for s in STREAMS if changes.get(f"streams.{s}"))]
-    return settings.updated(
-        {"runtime.trusted_models": trusted, "runtime.required_streams": required}
-    )
+    trusted, required = settings.runtime.trusted_models, settings.runtime.required_streams
+    if "model.kind" in changes and ":" in settings.model.kind:
+        trusted += (settings.model.kind,)
+    required += tuple(stream for stream in STREAMS if changes.get(f"streams.{stream}"))
+    runtime = replace(settings.runtime, trusted_models=trusted, required_streams=required)
+    return replace(settings, runtime=runtime)
 
 
 def read_toml(name: str, shipped_in: str) -> dict[str, Any]:
@@ -101,30 +98,31 @@ def without_model(settings: Settings) -> Settings:
 def _rejoined(configs: Sequence[str]) -> Iterator[str]:
     """Make splits CONFIG at spaces, even those inside a path."""
     while configs:
-        longest_first = range(len(configs), 1, -1)
-        count = next((n for n in longest_first if _is_file(" ".join(configs[:n]))), 1)
+        count = len(configs)
+        while count > 1 and not _is_file(" ".join(configs[:count])):
+            count -= 1
         yield " ".join(configs[:count])
         configs = configs[count:]
 
 
 def _is_file(name: str) -> bool:
-    with suppress(OSError):  # too long to be one
-        return Path(name).expanduser().is_file()
-    return False
+    """Path.is_file would raise an error for a name that is too long to be one."""
+    return os.path.isfile(Path(name).expanduser())  # noqa: PTH113
 
 
 def _assignments(sets: Sequence[str]) -> list[str]:
     """It splits SET likewise. A word without "=" belongs to the path before it."""
     joined: list[str] = []
     for word in sets:
-        continues = "=" not in word and joined and joined[-1].startswith(PATH_SETTINGS)
-        joined.append(f"{joined.pop()} {word}" if continues else word)
+        if "=" not in word and joined and joined[-1].startswith(PATH_SETTINGS):
+            joined[-1] += f" {word}"
+        else:
+            joined.append(word)
     return joined
 
 
-def _shipped(folder: str) -> dict[str, Traversable]:
-    found = (files("storyqa.pipeline") / folder).iterdir()
-    return {file.name.removesuffix(".toml"): file for file in found}
+def _shipped(folder: str) -> dict[str, Path]:
+    return {file.stem: file for file in (Path(__file__).parent / folder).iterdir()}
 
 
 def _assignment(text: str, settings: Settings) -> tuple[str, Any]:
@@ -135,14 +133,13 @@ def _assignment(text: str, settings: Settings) -> tuple[str, Any]:
     if isinstance(current, tuple | list):
         items = [item.strip(" \"'") for item in written.strip("[]").split(",")]
         return name, [int(item) if item.isdecimal() else item for item in items if item]
+    literal = written.lower() if isinstance(current, bool) else written
     try:
-        value = tomllib.loads(
-            f"value = {written.lower() if isinstance(current, bool) else written}"
-        )
+        value = tomllib.loads(f"value = {literal}")["value"]
     except tomllib.TOMLDecodeError:
         return name, written
-    is_bare_text = isinstance(current, str) and not isinstance(value["value"], str)
-    return name, written if is_bare_text else value["value"]
+    is_bare_text = isinstance(current, str) and not isinstance(value, str)
+    return name, written if is_bare_text else value
 
 
 def scoring_settings(

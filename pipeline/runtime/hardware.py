@@ -5,7 +5,7 @@ import re
 import subprocess
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import joblib
@@ -37,8 +37,10 @@ def devices(runtime: RuntimeSettings) -> list[torch.device]:
 def chosen_device(runtime: RuntimeSettings) -> torch.device:
     """The first. The user is told which they are, once."""
     found = devices(runtime)
-    cards = [torch.cuda.get_device_name(device) for device in found if device.type == "cuda"]
-    say_once(f"Device: {', '.join(cards) or 'the CPU, with ' + counted(cores(runtime), 'core')}.")
+    if found[0].type == "cuda":
+        say_once(f"Device: {', '.join(map(torch.cuda.get_device_name, found))}.")
+    else:
+        say_once(f"Device: the CPU, with {counted(cores(runtime), 'core')}.")
     return found[0]
 
 
@@ -67,10 +69,8 @@ def precision(runtime: RuntimeSettings, device: torch.device, *, lowered: bool) 
     return torch.bfloat16 if lowered and cpu_has_bf16() else torch.float32
 
 
-def mixed_precision(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
-    if dtype == torch.float32:
-        return nullcontext()
-    return torch.autocast(device.type, dtype)
+def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
 
 
 def precision_name(runtime: RuntimeSettings, device: torch.device, *, lowered: bool) -> str:
@@ -83,7 +83,8 @@ def unusable_card() -> str:
     with warnings.catch_warnings(action="ignore"):  # torch's own, of the same causes
         if torch.cuda.is_available():
             return _too_old_for_torch()
-    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1") or not (card := _card()):
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    if is_hidden or not (card := _card()):
         return ""
     name, driver = card
     if not torch.version.cuda:

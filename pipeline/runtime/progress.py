@@ -23,7 +23,9 @@ def progress_bar(label: str, total: int, unit: str, **options: Any) -> "tqdm[Any
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('x') else 's'}"
+    if count != 1:
+        noun += "es" if noun.endswith("x") else "s"
+    return f"{count:,} {noun}"
 
 
 def clock(seconds: float) -> str:

@@ -32,7 +32,9 @@ def comma_separated(rows: Rows, notes: Sequence[str] = ()) -> str:
         return f"'{cell}" if is_formula else cell
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([inert(_one_line(c)) for c in r] for r in rows)
+    writer = csv.writer(text, lineterminator="\n")
+    for row in rows:
+        writer.writerow(inert(_one_line(cell)) for cell in row)
     return text.getvalue().rstrip("\n")
 
 

@@ -48,7 +48,8 @@ def init_world(runtime: RuntimeSettings) -> Iterator[World]:
         yield World(device)
         return
     if device.type == "cuda":
-        if (local_rank := int(os.environ["LOCAL_RANK"])) >= len(devices):
+        local_rank = int(os.environ["LOCAL_RANK"])
+        if local_rank >= len(devices):
             raise UserError(f"This machine has {len(devices)} GPUs. Start one process for each.")
         device = devices[local_rank]
         torch.cuda.set_device(device)

@@ -87,17 +87,16 @@ def load_batches(
     """For each group of question numbers, its micro-batches, on this process's device."""
     on_gpu, runtime = world.device.type == "cuda", settings.runtime
     usual_tokens = (_TRAINING_TOKENS if training else _SCORING_TOKENS)[world.device.type]
+    most_tokens = runtime.pass_tokens or usual_tokens
     most_questions = settings.train.batch_size if training else len(items)
-    # On a CPU, workers would only take cores from the model.
-    usual_workers = min(_MOST_WORKERS, hardware.cores(runtime) // world.size) if on_gpu else 0
+    workers = runtime.loader_workers
+    if workers < 0:  # on a CPU, they would only take cores from the model
+        workers = min(_MOST_WORKERS, hardware.cores(runtime) // world.size) if on_gpu else 0
     loader = DataLoader(
-        _MicroBatches(
-            items, collate, settings, most_questions, runtime.pass_tokens or usual_tokens
-        ),
+        _MicroBatches(items, collate, settings, most_questions, most_tokens),
         batch_size=None,
         sampler=groups,
-        collate_fn=_unchanged,
-        num_workers=usual_workers if runtime.loader_workers < 0 else runtime.loader_workers,
+        num_workers=workers,
         pin_memory=on_gpu,
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),  # or starting it would take a number from the global one
@@ -111,10 +110,6 @@ def load_batches(
 def memory_remedy(training: bool) -> str:
     usual = (_TRAINING_TOKENS if training else _SCORING_TOKENS)["cuda"]
     return f"runtime.pass_tokens (by default {usual}; the results stay the same)"
-
-
-def _unchanged(batches: Any) -> Any:
-    return batches
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:

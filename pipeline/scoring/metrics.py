@@ -60,11 +60,12 @@ def tally(marks: Iterable[tuple[Label, float]]) -> Scores:
     by_level: dict[Label, list[float]] = defaultdict(list)
     for level, mark in marks:
         by_level[level].append(mark)
-    levels = {
-        str(level): Tally(len(by_level[level]), sum(by_level[level]), fmean(by_level[level]))
-        for level in sorted(by_level, key=label_order)
-    }
-    overall = sum(t.correct for t in levels.values()) / sum(t.questions for t in levels.values())
+    levels = {}
+    for level in sorted(by_level, key=label_order):
+        own = by_level[level]
+        levels[str(level)] = Tally(len(own), sum(own), fmean(own))
+    correct = sum(one.correct for one in levels.values())
+    overall = correct / sum(one.questions for one in levels.values())
     return Scores(levels, overall, fmean(t.accuracy for t in levels.values()))
 
 

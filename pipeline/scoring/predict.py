@@ -40,10 +40,9 @@ def score_questions(
     dtype = hardware.precision(settings.runtime, world.device, lowered=False)
     pending: list[tuple[list[Question], Tensor]] = []  # read at the end, so a GPU never waits
     evidence: list[list[Evidence]] = []
+    stream = load_batches(items, groups, model.collate, settings, world, training=False)
     with (
-        closing(
-            load_batches(items, groups, model.collate, settings, world, training=False)
-        ) as stream,
+        closing(stream),
         progress_bar(label, len(own), "question", leave=False, disable=not world.is_main) as bar,
         hardware.mixed_precision(world.device, dtype),
         hardware.explaining_memory(memory_remedy(training=False)),
@@ -77,7 +76,8 @@ def answer_alone(
     device = hardware.chosen_device(runtime)
     with hardware.mixed_precision(device, hardware.precision(runtime, device, lowered=False)):
         scores, [evidence] = model.explain(model.collate([example]).to(device))
-    return *_choice(question, scores[0].float().softmax(0).tolist()), _heaviest(evidence)
+    probabilities, choice = _choice(question, scores[0].float().softmax(0).tolist())
+    return probabilities, choice, _heaviest(evidence)
 
 
 def _choice(question: Question, row: Sequence[float]) -> tuple[list[float], int]:
@@ -88,16 +88,12 @@ def _choice(question: Question, row: Sequence[float]) -> tuple[list[float], int]
             "Set runtime.precision=fp32, or train with a lower train.learning_rate."
         )
     # Ties go by the options' text, so that their order cannot matter even then.
-    best = max(
-        range(len(probabilities)),
-        key=lambda i: (probabilities[i], fingerprint(question.options[i])),
-    )
-    return probabilities, best
+    ranks = list(zip(probabilities, map(fingerprint, question.options), strict=True))
+    return probabilities, ranks.index(max(ranks))
 
 
 def _heaviest(found: Sequence[Evidence]) -> list[Evidence]:
-    ranked = sorted(found, key=lambda one: -one.weight)
-    streams = dict.fromkeys(one.stream for one in found)
-    return [
-        one for name in streams for one in [w for w in ranked if w.stream == name][:_WEIGHTS_KEPT]
-    ]
+    by_stream: dict[str, list[Evidence]] = {one.stream: [] for one in found}
+    for one in sorted(found, key=lambda one: -one.weight):
+        by_stream[one.stream].append(one)
+    return [one for ranked in by_stream.values() for one in ranked[:_WEIGHTS_KEPT]]
