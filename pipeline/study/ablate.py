@@ -4,9 +4,8 @@ from pathlib import Path
 
 from storyqa.features.faults import UserError, raise_together
 from storyqa.model import UnsuitableError
-from storyqa.pipeline.config import Settings
 from storyqa.pipeline.evaluation.evaluation import Evaluation
-from storyqa.pipeline.models.builder import builder_for
+from storyqa.pipeline.models.builder import require_known_kind
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.stages.index import DataSource
@@ -31,16 +30,16 @@ class Ablation:
         self._study, self._work, self._split, self._restart = study, work, split, restart
         self._source = DataSource(work, data)
         self._runs = {name: one for own in study.runs.values() for name, one in own.items()}
-        firsts = {variant: next(iter(own)) for variant, own in study.runs.items()}
+        firsts = {next(iter(own)): variant for variant, own in study.runs.items()}
         for check in (self._check_inputs, self._check_model):
-            for variant, first in firsts.items():
+            for name, variant in firsts.items():
                 try:
-                    check(first, self._runs[first])
+                    check(*self._planned(name))
                 except (UserError, UnsuitableError) as error:
                     raise UserError(f"The variant {variant} cannot run. {error}") from error
         for name in self._runs:
-            if name not in firsts.values() and Run(work.run(name)).path.exists():
-                RunSetup(self._plan(name), Run(work.run(name)), restart)
+            if name not in firsts and work.run(name).exists():
+                RunSetup(*self._planned(name), restart)
 
     def carry_out(self, world: World) -> Comparison:
         """Finished runs are skipped, and an interrupted one resumes."""
@@ -48,7 +47,7 @@ class Ablation:
         for number, name in enumerate(self._runs, 1):
             if world.is_main:
                 say(f"Run {number} of {len(self._runs)}: {name}")
-            run, plan = Run(self._work.run(name)), self._plan(name)
+            plan, run = self._planned(name)
             RunSetup(plan, run, self._restart).fit(world)
             world.all_gather(None)  # until the main process has written the checkpoint
             evaluation = Evaluation(run, run.best_checkpoint(), plan.settings, plan, self._split)
@@ -57,18 +56,19 @@ class Ablation:
         variants = {variant: list(runs) for variant, runs in self._study.runs.items()}
         return compare(entries, variants, self._split, plan.about, self._study.reference)
 
-    def _plan(self, name: str) -> Plan:
+    def _planned(self, name: str) -> tuple[Plan, Run]:
         run = Run(self._work.run(name))
-        return training_plan(self._work, run, self._runs[name], self._source, self._restart)
+        return training_plan(self._work, run, self._runs[name], self._source, self._restart), run
 
-    def _check_inputs(self, name: str, settings: Settings) -> None:
-        builder_for(settings)
-        raise_together((plan := self._plan(name)).stream_faults())
-        try_encoders(plan, plan.stages if self._source.is_present else ())
+    def _check_inputs(self, plan: Plan, _: Run) -> None:
+        require_known_kind(plan.settings)
+        raise_together(plan.stream_faults())
+        if self._source.is_present:
+            try_encoders(plan, plan.stages)
 
-    def _check_model(self, name: str, settings: Settings) -> None:
-        update_for_run(plan := self._plan(name))
-        training = RunSetup(plan, run := Run(self._work.run(name)), self._restart)
+    def _check_model(self, plan: Plan, run: Run) -> None:
+        update_for_run(plan)
+        training = RunSetup(plan, run, self._restart)
         training.require_questions()
         scored = Split.of(plan, self._split)
         if all(question.answer is None for question in scored.questions()):

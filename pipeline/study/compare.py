@@ -1,7 +1,7 @@
 """`storyqa compare`: runs side by side, with their spread over seeds, intervals and differences."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import stdev
 from typing import NamedTuple
@@ -54,25 +54,11 @@ class Comparison(Struct):
         rows = [[self.split, "Seeds", *columns]]
         for name, variant in self.variants.items():
             figures = variant.figures.values()
-            means = [
-                f"{100 * f.mean:.1f}"
-                + ("" if f.deviation is None else f" ± {100 * f.deviation:.1f}")
-                for f in figures
-            ]
-            rows.append([name, str(len(variant.runs)), *means])
-            rows.append(
-                [
-                    "  95% interval",
-                    "",
-                    *(f"{100 * f.low:.1f} to {100 * f.high:.1f}" for f in figures),
-                ]
-            )
-            if differences := [f.difference for f in figures if f.difference]:
-                cells = [
-                    "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in d))
-                    for d in differences
-                ]
-                rows.append([f"  less {self.reference}", "", *cells])
+            rows.append([name, str(len(variant.runs)), *map(_mean_and_deviation, figures)])
+            spans = [f"{100 * one.low:.1f} to {100 * one.high:.1f}" for one in figures]
+            rows.append(["  95% interval", "", *spans])
+            if differences := [_signed(one.difference) for one in figures if one.difference]:
+                rows.append([f"  less {self.reference}", "", *differences])
         for name, known in self.published.items():
             cells = [tables.percent(known[c]) if c in known else "" for c in columns]
             rows.append([f"{name} (published)", "", *cells])
@@ -80,15 +66,7 @@ class Comparison(Struct):
 
     def _long(self) -> list[list[str]]:
         """One number to a cell, for a spreadsheet."""
-        measured = [
-            "mean",
-            "deviation",
-            "low",
-            "high",
-            "difference",
-            "difference_low",
-            "difference_high",
-        ]
+        measured = "mean deviation low high difference difference_low difference_high".split()
         rows = [["variant", "seeds", "measure", *measured]]
         for name, variant in self.variants.items():
             for column, f in variant.figures.items():
@@ -96,26 +74,32 @@ class Comparison(Struct):
                 cells = ["" if number is None else tables.percent(number) for number in numbers]
                 rows.append([name, str(len(variant.runs)), column, *cells])
         for name, known in self.published.items():
-            rows += [
-                [f"{name} (published)", "", c, tables.percent(v), *[""] * 6]
-                for c, v in known.items()
-            ]
+            for column, mean in known.items():
+                rows.append([f"{name} (published)", "", column, tables.percent(mean), *[""] * 6])
         return rows
+
+
+def _mean_and_deviation(figure: Figure) -> str:
+    mean = f"{100 * figure.mean:.1f}"
+    return mean if figure.deviation is None else f"{mean} ± {100 * figure.deviation:.1f}"
+
+
+def _signed(interval: Interval) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * share for share in interval))
 
 
 def group_by_seed(work: WorkFolder, names: Iterable[str]) -> dict[str, list[str]]:
     """Runs that differ in their seed alone are one variant."""
-    groups: list[tuple[str, dict[int, str]]] = []
-    for name in dict.fromkeys(names):
+    groups: dict[tuple[str, int], list[str]] = defaultdict(list)
+    repeats: Counter[tuple[str, int]] = Counter()
+    for name in names:
         record = Run(work.run(name)).record()
-        seed = record.settings.train.seed
         key = fingerprint(record.settings.updated({"train.seed": 0}), record.inputs)
-        group = next((runs for own, runs in groups if own == key and seed not in runs), None)
-        if group is None:
-            groups.append((key, group := {}))
-        group[seed] = name
+        seed = record.settings.train.seed
+        repeats[key, seed] += 1  # the same seed again belongs to another variant
+        groups[key, repeats[key, seed]].append(name)
     variants: dict[str, list[str]] = {}
-    for runs in (list(group.values()) for _, group in groups):
+    for runs in groups.values():
         stems = {re.sub(r"[._-]?(seed)?\d+$", "", name) for name in runs}
         label = stems.pop() if len(stems) == 1 < len(runs) else ""
         variants[label if label and label not in variants else "+".join(runs)] = runs
@@ -144,26 +128,19 @@ def compare(
         raise UserError(f"The {split} split has no labels, so there is nothing to compare.")
 
     resampler = Resampler([p.scene for p in labelled], [p.level for p in labelled])
-    marks = {
-        name: np.mean([marks_of(grouped[r]) for r in runs], 0) for name, runs in variants.items()
-    }
+    marks = {}
+    for name, runs in variants.items():
+        marks[name] = np.mean([marks_of(grouped[run]) for run in runs], 0)
     table = {}
     for name, runs in variants.items():
         by_seed = [scores.columns() for run in runs if (scores := score(grouped[run]))]
-        own, less = (
-            resampler.accuracy(marks[name]),
-            resampler.difference(marks[name] - marks[reference]),
-        )
-        figures = {
-            column: Figure(
-                mean,
-                stdev(seed[column] for seed in by_seed) if len(runs) > 1 else None,
-                low,
-                high,
-                None if name == reference else difference,
-            )
-            for column, (mean, low, high), difference in zip(by_seed[0], own, less, strict=True)
-        }
+        own = resampler.accuracy(marks[name])
+        less = resampler.difference(marks[name] - marks[reference])
+        figures = {}
+        for column, (mean, low, high), difference in zip(by_seed[0], own, less, strict=True):
+            deviation = stdev(seed[column] for seed in by_seed) if len(runs) > 1 else None
+            shown = None if name == reference else difference
+            figures[column] = Figure(mean, deviation, low, high, shown)
         table[name] = Variant(list(runs), figures)
 
     published = bool(about.published) and (published or about.release is not None)
@@ -181,10 +158,10 @@ def compare(
 
 def _notes(results: Mapping[str, Entry], variants: Mapping[str, Sequence[str]]) -> list[str]:
     """Each once, after the variants that it holds for."""
-    holders: dict[str, dict[str, None]] = defaultdict(dict)
+    holders: dict[str, list[str]] = defaultdict(list)
     for name, runs in variants.items():
-        for note in (note for run in runs for note in results[run].notes):
-            holders[note][name] = None
+        for note in dict.fromkeys(note for run in runs for note in results[run].notes):
+            holders[note].append(name)
     return [f"{', '.join(names)}: {note}" for note, names in holders.items()]
 
 

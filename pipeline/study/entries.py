@@ -38,7 +38,8 @@ def gather_entries(
     for name in dict.fromkeys(names):
         try:
             own = finder.as_last_scored(name, split)
-            entries[name], evaluation = entry_of(own, current_results(own)), own
+            entries[name] = entry_of(own, _current_results(own))
+            evaluation = own
         except UserError as error:
             if patterns:
                 raise
@@ -56,7 +57,7 @@ def gather_entries(
     return entries, variants, plan.about
 
 
-def current_results(evaluation: Evaluation) -> Results:
+def _current_results(evaluation: Evaluation) -> Results:
     if results := evaluation.stored():
         return results
     from storyqa.pipeline.runtime.world import init_world
@@ -67,9 +68,11 @@ def current_results(evaluation: Evaluation) -> Results:
 
 
 def entry_of(evaluation: Evaluation, results: Results) -> Entry:
-    reading = unusual(evaluation.settings.data)
-    notes = [f"With data.{name}={value}." for name, value in reading.items() if name != "format"]
-    return Entry(results.predictions, results.metrics.notes + notes)
+    notes = list(results.metrics.notes)
+    for name, value in unusual(evaluation.settings.data).items():
+        if name != "format":
+            notes.append(f"With data.{name}={value}.")
+    return Entry(results.predictions, notes)
 
 
 def _table(path: Path, split: Split, columns: dict[str, dict[str, str]]) -> Entry:
@@ -77,7 +80,8 @@ def _table(path: Path, split: Split, columns: dict[str, dict[str, str]]) -> Entr
     questions = {str(q.id): q for q in split.questions()}
     faults = Dataset()
     rows: dict[str, Row] = {}
-    for row in (given := read_table(path, ("id",), faults)):
+    given = read_table(path, ("id",), faults)
+    for row in given:
         answer = row("prediction" if "prediction" in row.cells else "answer")
         with faults.collecting_faults():
             if row("id") in rows:
@@ -96,9 +100,8 @@ def _table(path: Path, split: Split, columns: dict[str, dict[str, str]]) -> Entr
     for (key, one), (answer, options) in zip(questions.items(), answers, strict=True):
         with faults.collecting_faults():
             choice = read(rows[key]._replace(cells={"answer": answer}), options) or 0
-            predictions.append(
-                replace(Prediction.of(one, [], choice), columns=columns.get(key, {}))
-            )
+            prediction = Prediction.of(one, [], choice)
+            predictions.append(replace(prediction, columns=columns.get(key, {})))
     raise_together(faults.faults, subject=str(path))
     notes = ["Answers from a table, which storyqa did not produce."]
     if unused := len(given) - len(questions):

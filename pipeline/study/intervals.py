@@ -27,7 +27,7 @@ class Interval(NamedTuple):
 class Resampler:
     """Gives each level's accuracy, the overall one and the difficulty average, in that order."""
 
-    def __init__(self, scenes: Sequence[str], levels: Sequence[Label], seed: int = 0) -> None:
+    def __init__(self, scenes: Sequence[str], levels: Sequence[Label]) -> None:
         names, self._scene = np.unique(scenes, return_inverse=True)
         place = {level: n for n, level in enumerate(sorted(set(levels), key=label_order))}
         self._level = np.array([place[level] for level in levels])
@@ -37,7 +37,7 @@ class Resampler:
         # The number of independent questions that would give each measure its variance.
         self._sizes = [*per_level, per_level.sum(), len(per_level) ** 2 / (1 / per_level).sum()]
         chances = np.full(len(names), 1 / len(names))
-        draws = np.random.default_rng(seed).multinomial(len(names), chances, _DRAWS)
+        draws = np.random.default_rng(0).multinomial(len(names), chances, _DRAWS)
         self._draws = draws.astype(np.float64)  # [draws, scenes]: how often each is drawn
 
     def accuracy(self, marks: Floats) -> list[Interval]:
@@ -69,7 +69,7 @@ class Resampler:
         sums = self._by_scene(marks)
         estimates = _measures(sums.sum(0), self._counts.sum(0))
         resampled = _measures(self._draws @ sums, self._draws @ self._counts)
-        scenes = [*np.count_nonzero(self._counts, axis=0), *[len(sums)] * 2]
+        scenes = [*np.count_nonzero(self._counts, axis=0), len(sums), len(sums)]
         return list(map(_interval, estimates.tolist(), resampled.T, scenes))
 
     def _by_scene(self, marks: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """A study's file as runs, each with its settings. See docs/studies.md."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,23 +42,24 @@ class Study:
         base = named_by_the_user(base, dict(flatten(file.settings)), name)
         self.runs: dict[str, dict[str, Settings]] = {}  # by variant, then by run
         for variant, table in _variants(file, name):
-            configs = table.pop("config", [])
-            configs = configs if isinstance(configs, list) else [configs]
-            beside = [Path(name).parent / str(config) for config in configs]
-            configs = [str(b if b.is_file() else c) for b, c in zip(beside, configs, strict=True)]
+            configs = _configs(table.pop("config", []), Path(name).parent)
             # SET can shorten a preset's schedule, but cannot undo what the variant is about.
             settings = named_by_the_user(layered(base, configs, sets), table, f"{name}, {variant}")
             if variant in self.runs:
                 raise UserError(f"{name}: two values of the sweep would both be called {variant}.")
-            self.runs[variant] = {
-                work.run(f"{Path(name).stem}.{variant}.seed{seed}").name: settings.updated(
-                    {"train.seed": seed}
-                )
-                for seed in seeds or file.seeds
-            }
+            self.runs[variant] = {}
+            for seed in seeds or file.seeds:
+                run = work.run(f"{Path(name).stem}.{variant}.seed{seed}").name
+                self.runs[variant][run] = settings.updated({"train.seed": seed})
         self.reference = file.reference or next(iter(self.runs))
         if self.reference not in self.runs:
             raise UserError(f"{name}: the reference must be one of {', '.join(self.runs)}.")
+
+
+def _configs(given: object, folder: Path) -> list[str]:
+    """A file beside the study's comes before a preset, or a file in the current folder."""
+    names = map(str, given if isinstance(given, list) else [given])
+    return [str(folder / name) if (folder / name).is_file() else name for name in names]
 
 
 def _variants(file: _File, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -71,11 +72,13 @@ def _variants(file: _File, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
             raise UserError(f"{name}: sweep a setting over a list, and seeds with `seeds`: {key}.")
     for variant, table in (file.variants or {"": {}}).items():
         for values in product(*sweep.values()):
-            chosen: Mapping[str, Any] = dict(zip(sweep, values, strict=True))
-            labels = [f"{key.rpartition('.')[2]}={_label(value)}" for key, value in chosen.items()]
-            yield "+".join(filter(None, [variant, *labels])), {**dict(flatten(table)), **chosen}
+            chosen = dict(zip(sweep, values, strict=True))
+            labels = [variant] if variant else []
+            labels += map(_label, sweep, values)
+            yield "+".join(labels), dict(flatten(table)) | chosen
 
 
-def _label(value: object) -> str:
-    last_part = str(value).rstrip("/").rpartition("/")[2]
-    return re.sub(r"[^\w.-]+", "_", last_part.lower() if isinstance(value, bool) else last_part)
+def _label(setting: str, value: object) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    last_part = re.sub(r"[^\w.-]+", "_", text.rstrip("/").rpartition("/")[2])
+    return f"{setting.rpartition('.')[2]}={last_part}"
