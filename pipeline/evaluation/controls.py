@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from functools import partial
 
 import numpy as np
 
@@ -17,33 +17,41 @@ SWAPPED, SHUFFLED = "another clip's {}", "shuffled time"
 REFERENCES = LONGEST, CHANCE = "longest answer", "chance"  # no model is involved in these
 
 
+@dataclass
+class _Altered:
+    split: Split
+    alter: Callable[[Example, int], Example]  # given with its question's number
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def __getitem__(self, number: int) -> Item:
+        question, example = self.split[number]
+        return Item(question, self.alter(example, number))
+
+
 def altered_splits(split: Split) -> dict[str, Items]:
-    used = split.settings.streams.on
     altered: dict[str, Items] = {}
+    used = split.settings.streams.on
     if donors := _donors(split.questions()):
-        altered = {SWAPPED.format(stream): _Swapped(split, stream, donors) for stream in used}
-    return altered | ({SHUFFLED: _Shuffled(split)} if used else {})
+        for stream in used:
+            swap = partial(_swapped, split, stream, donors)
+            altered[SWAPPED.format(stream)] = _Altered(split, swap)
+    if used:
+        altered[SHUFFLED] = _Altered(split, _shuffled)
+    return altered
 
 
 def reference_scores(split: Split) -> dict[str, Scores]:
     """What can be had without reading the question. Ties count as a fair draw."""
-    questions = split.questions()
-
-    def expected(candidates: Callable[[Question], Sequence[int]]) -> Scores:
-        return tally(
-            (q.level, fmean(index == q.answer for index in candidates(q)))
-            for q in questions
-            if q.answer is not None
-        )
-
-    def longest(question: Question) -> list[int]:
-        lengths = [len(option) for option in question.options]
-        return [index for index, length in enumerate(lengths) if length == max(lengths)]
-
-    return {
-        LONGEST: expected(longest),
-        CHANCE: expected(lambda q: range(len(q.options))),
-    }
+    longest, chance = [], []
+    for question in split.questions():
+        if question.answer is not None:
+            lengths = [len(option) for option in question.options]
+            is_longest = lengths[question.answer] == max(lengths)
+            longest.append((question.level, is_longest / lengths.count(max(lengths))))
+            chance.append((question.level, 1 / len(lengths)))
+    return {LONGEST: tally(longest), CHANCE: tally(chance)}
 
 
 def _donors(questions: Sequence[Question]) -> list[int]:
@@ -63,50 +71,31 @@ def _donors(questions: Sequence[Question]) -> list[int]:
     return donors
 
 
-@dataclass
-class _Swapped:
-    split: Split
-    stream: str
-    donors: list[int]
-
-    def __len__(self) -> int:
-        return len(self.split)
-
-    def __getitem__(self, number: int) -> Item:
-        question, own = self.split[number]
-        other = self.split[self.donors[number]].example
-        # Moved onto this clip's clock, so that the other streams keep their places on it.
-        (start, end), (other_start, other_end) = _extent(own), _extent(other)
-        stretch = (end - start) / (other_end - other_start or 1)
-        segments = [
-            segment._replace(
-                start=start + (segment.start - other_start) * stretch,
-                end=start + (segment.end - other_start) * stretch,
-            )
-            for segment in other.streams[STREAMS.index(self.stream)]
-        ]
-        if self.stream == "video":
-            return Item(question, replace(own, boxes=segments, vectors=other.vectors))
-        if self.stream == "meta":
-            return Item(question, replace(own, meta=segments))
-        return Item(question, replace(own, subtitles=segments))
+def _swapped(split: Split, stream: str, donors: list[int], own: Example, number: int) -> Example:
+    other = split[donors[number]].example
+    # Moved onto this clip's clock, so that the other streams keep their places on it.
+    (start, end), (other_start, other_end) = _extent(own), _extent(other)
+    stretch = (end - start) / (other_end - other_start or 1)
+    segments = [
+        segment._replace(
+            start=start + (segment.start - other_start) * stretch,
+            end=start + (segment.end - other_start) * stretch,
+        )
+        for segment in other.streams[STREAMS.index(stream)]
+    ]
+    if stream == "video":
+        return replace(own, boxes=segments, vectors=other.vectors)
+    if stream == "meta":
+        return replace(own, meta=segments)
+    return replace(own, subtitles=segments)
 
 
-@dataclass
-class _Shuffled:
-    split: Split
-
-    def __len__(self) -> int:
-        return len(self.split)
-
-    def __getitem__(self, number: int) -> Item:
-        question, example = self.split[number]
-        random = np.random.default_rng(number)
-        orders = [random.permutation(len(segments)) for segments in example.streams]
-        subtitles, meta, boxes = map(_at_each_others_times, example.streams, orders)
-        vectors = example.vectors[orders[-1]]
-        shuffled = replace(example, subtitles=subtitles, meta=meta, boxes=boxes, vectors=vectors)
-        return Item(question, shuffled)
+def _shuffled(example: Example, number: int) -> Example:
+    random = np.random.default_rng(number)
+    orders = [random.permutation(len(segments)) for segments in example.streams]
+    subtitles, meta, boxes = map(_at_each_others_times, example.streams, orders)
+    vectors = example.vectors[orders[-1]]
+    return replace(example, subtitles=subtitles, meta=meta, boxes=boxes, vectors=vectors)
 
 
 def _at_each_others_times(segments: Sequence[Segment], order: Iterable[int]) -> list[Segment]:

@@ -1,13 +1,13 @@
 """A run's results on one split: the stored ones while they are current, or else new ones."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec.structs import replace
 
 from storyqa.features.faults import UserError
 from storyqa.features.files import fingerprint
@@ -15,7 +15,7 @@ from storyqa.model.example import STREAMS
 from storyqa.pipeline.config import Settings, changed, differences
 from storyqa.pipeline.evaluation.controls import altered_splits, reference_scores
 from storyqa.pipeline.evaluation.results import Metrics, Results, read_results, write_results
-from storyqa.pipeline.models.builder import SOURCE, OwnBuilder, code_version, is_own
+from storyqa.pipeline.models.builder import SOURCE, code_version, own_source
 from storyqa.pipeline.scoring.metrics import Prediction, Scores, score
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.stages.splits import Items, Split
@@ -28,29 +28,28 @@ if TYPE_CHECKING:  # stored results are checked without waiting for torch
     from storyqa.pipeline.scoring.predict import Scored
 
 
+@dataclass
 class Evaluation:
-    """The plan's shards must be fresh. `elsewhere` takes the results on another dataset."""
+    run: Run
+    checkpoint: Checkpoint
+    settings: Settings
+    plan: Plan  # with fresh shards
+    split_name: str
+    elsewhere: Path | None = None  # the place for the results of an export, or on another dataset
 
-    def __init__(
-        self,
-        run: Run,
-        checkpoint: Checkpoint,
-        settings: Settings,
-        plan: Plan,
-        split: str,
-        elsewhere: Path | None = None,
-    ) -> None:
-        self.run, self.checkpoint, self.settings, self.plan = run, checkpoint, settings, plan
-        self.folder, self._is_elsewhere = (elsewhere or run.path) / split, bool(elsewhere)
-        self.split = Split.of(plan, split, settings)
+    def __post_init__(self) -> None:
+        name = self.split_name
+        self.folder = (self.elsewhere or self.run.path) / name
+        self.split = Split.of(self.plan, name, self.settings)
         if not self.split:
-            raise UserError(f"The dataset has no {split} questions. Choose another split.")
-        self._data, self._columns = self.split.fingerprint(), plan.columns(split)
+            raise UserError(f"The dataset has no {name} questions. Choose another split.")
+        self._data, self._columns = self.split.fingerprint(), self.plan.columns(name)
         width = next((rows.shape[1] for rows in self.split.box_vectors()), None)
-        if width not in (None, checkpoint.config.box_width):
+        trained_width = self.checkpoint.config.box_width
+        if width not in (None, trained_width):
             raise UserError(
-                f"{run.path} takes vectors that are {checkpoint.config.box_width} wide, and these "
-                f"are {width} wide. Import vectors from the encoder that it was trained with."
+                f"{self.run.path} takes vectors that are {trained_width} wide, and these are "
+                f"{width} wide. Import vectors from the encoder that it was trained with."
             )
 
     def stored(self) -> Results | None:
@@ -72,12 +71,15 @@ class Evaluation:
 
         self.model.to(world.device)
         scored = self._score(self.split, world, "Scoring", explain)
-        predictions = [
-            replace(one, columns=self._columns.get(str(one.id), {})) for one in scored.predictions
-        ]
+        predictions = scored.predictions
+        for one in predictions:
+            one.columns = self._columns.get(str(one.id), {})
         found = world.all_gather(self._stored_controls(predictions))[0]
         if controls and not found and score(predictions):
-            found = self._controls(world)
+            for name, items in altered_splits(self.split).items():
+                if scores := score(self._score(items, world, name.capitalize()).predictions):
+                    found[name] = scores
+            found |= reference_scores(self.split)
         precision = precision_name(self.settings.runtime, world.device, lowered=False)
         results = self._results(predictions, found, precision, self._source_digest)
         if world.is_main:
@@ -88,11 +90,12 @@ class Evaluation:
     @contextmanager
     def filing(self) -> Iterator[None]:
         """What is written into the run's folder meanwhile is of its best checkpoint."""
-        with nullcontext() if self._is_elsewhere else self.run.writing_results():
-            best = self.run.best
-            if not (
-                self._is_elsewhere or (best.exists() and Checkpoint(best).id == self.checkpoint.id)
-            ):
+        if self.elsewhere:
+            yield
+            return
+        best = self.run.best
+        with self.run.writing_results():
+            if not best.exists() or Checkpoint(best).id != self.checkpoint.id:
                 raise UserError(
                     f"Training replaced {best} while it was being scored, so the results are not "
                     "kept. Run this command again."
@@ -110,13 +113,6 @@ class Evaluation:
 
         return score_questions(self.model, items, self.settings, world, label, explain)
 
-    def _controls(self, world: "World") -> dict[str, Scores]:
-        found = {
-            name: score(self._score(items, world, name.capitalize()).predictions)
-            for name, items in altered_splits(self.split).items()
-        }
-        return {name: s for name, s in found.items() if s} | reference_scores(self.split)
-
     def _stored_controls(self, predictions: list[Prediction]) -> dict[str, Scores]:
         """They hold for as long as the model answers the same data as it did then."""
         stored = read_results(self.folder)
@@ -130,23 +126,23 @@ class Evaluation:
 
     @cached_property
     def _source_digest(self) -> str:
-        """Of a user's own model, if they have named it."""
-        files = OwnBuilder().starting_files(self.settings) if is_own(self.settings) else {}
-        return fingerprint(self.plan.source.stamps.digests(files[SOURCE])) if files else ""
+        files = own_source(self.settings)
+        return fingerprint(self.plan.source.stamps.digests(files)) if files else ""
 
     def _results(
         self,
         predictions: list[Prediction],
-        controls: Mapping[str, Scores],
+        controls: dict[str, Scores],
         precision: str,
         source: str,
     ) -> Results:
-        scores, summary = score(predictions), self.plan.inventory
-        lacking = self.plan.empty_streams(self.split.name)
+        scores = score(predictions)
+        lacking = self.plan.empty_streams(self.split_name)
+        overrides = changed(self.run.settings(self.checkpoint), self.settings)
         metrics = Metrics(
             run=self.run.path.name,
-            split=self.split.name,
-            format=summary.format,
+            split=self.split_name,
+            format=self.plan.inventory.format,
             release=self.plan.about.release,
             step=self.checkpoint.state.step,
             data=self._data,
@@ -154,54 +150,48 @@ class Evaluation:
             levels=scores.levels if scores else {},
             overall=scores.overall if scores else None,
             difficulty_average=scores.difficulty_average if scores else None,
-            notes=[*self._notes_on_data(lacking), *self._notes_on_model(source)],
-            controls=dict(controls),
+            notes=[*self._notes_on_data(lacking), *self._notes_on_model(source, bool(overrides))],
+            controls=controls,
             checkpoint=self.checkpoint.id,
             columns=fingerprint(self._columns),
             source=source,
             code=code_version(),
-            overrides=self._overrides,
+            overrides=overrides,
             streams=[stream for stream in self.settings.streams.on if stream not in lacking],
             precision=precision,
         )
         return Results(metrics, predictions)
 
-    @property
-    def _overrides(self) -> dict[str, Any]:
-        return changed(self.run.settings(self.checkpoint), self.settings)
-
-    def _notes_on_data(self, lacking: list[str]) -> list[str]:
-        notes, size = (
-            list(self.plan.about.notes),
-            self.plan.inventory.split_sizes()[self.split.name],
-        )
-        notes += self.plan.stage_notes()
-        if self._is_elsewhere:
-            notes.insert(0, f"Scored on the dataset {self.plan.source.root.name}.")
+    def _notes_on_data(self, lacking: list[str]) -> Iterator[str]:
+        if self.elsewhere:
+            yield f"Scored on the dataset {self.plan.source.root.name}."
+        yield from self.plan.about.notes
+        yield from self.plan.stage_notes()
+        size = self.plan.inventory.split_sizes()[self.split_name]
         if len(self.split) < size:
-            notes.append(f"A subset: {len(self.split):,} of the split's {size:,} questions.")
+            yield f"A subset: {len(self.split):,} of the split's {size:,} questions."
         if lacking:
-            notes.append(f"The model uses {' and '.join(lacking)}, which this split lacks.")
-        off = [stream for stream in STREAMS if not getattr(self.settings.streams, stream)]
+            yield f"The model uses {' and '.join(lacking)}, which this split lacks."
+        off = [stream for stream in STREAMS if stream not in self.settings.streams.on]
         if 0 < len(off) < len(STREAMS):
-            notes.append(f"Without {' or '.join(off)}.")
+            yield f"Without {' or '.join(off)}."
         trained, now = self.checkpoint.config.settings, self.settings.portable()
-        changes = differences(trained, now, ignoring=("subset.", "encoders.text"))
-        return notes + [f"Since training, {change}." for change in changes]
+        for change in differences(trained, now, ignoring=("subset.", "encoders.text")):
+            yield f"Since training, {change}."
 
-    def _notes_on_model(self, source: str) -> list[str]:
-        notes, config = [], self.checkpoint.config
-        record = self.run.record() if self.run.has_record else None
-        if config.word_source:
-            notes.append(f"Word vectors: {config.word_source}.")
+    def _notes_on_model(self, source: str, is_overridden: bool) -> Iterator[str]:
+        if word_source := self.checkpoint.config.word_source:
+            yield f"Word vectors: {word_source}."
+        if not self.run.has_record:
+            return
+        record = self.run.record()
         if not self.run.is_finished:
-            notes.append("Training has not finished.")
-        if record and record.untrained:
-            notes.append("Untrained.")
-        elif record and not (self._is_elsewhere or self._overrides):
+            yield "Training has not finished."
+        if record.untrained:
+            yield "Untrained."
+        elif not (self.elsewhere or is_overridden):
             today = Split.of(self.plan, "train", self.settings).fingerprint()
             if record.inputs["the training data"] != today:
-                notes.append("The training data has changed since this run was trained.")
-        if record and source and record.inputs.get(SOURCE, source) != source:
-            notes.append("The model's source file has changed since this run was trained.")
-        return notes
+                yield "The training data has changed since this run was trained."
+        if source and record.inputs.get(SOURCE, source) != source:
+            yield "The model's source file has changed since this run was trained."

@@ -42,15 +42,22 @@ class RunFinder:
         )
         if is_here and is_free:
             self._save_untrained(run, None if is_other_data else data)
-        if is_here and not is_other_data:
-            return self.of_run(run, split, *self._settings(run))
         checkpoint = run.best_checkpoint()
-        trained = _for_any_dataset(run.settings(checkpoint))
+        trained = run.settings(checkpoint)
+        if is_here and not is_other_data:
+            settings = scoring_settings(trained, run.path, self._configs, self._sets)
+            return Evaluation(run, checkpoint, settings, self.plan(settings, checkpoint), split)
+        # It keeps how the model looks at footage, and drops what was particular to its own data.
+        own = trained.data
+        reading = DataSettings(samples_per_second=own.samples_per_second, boxes=own.boxes)
+        trained = replace(trained, data=reading, subset=SubsetSettings())
         if not is_other_data:
             recorded_reading = unusual(self.work.manifest().settings.data)
             trained = trained.updated({f"data.{k}": v for k, v in recorded_reading.items()})
         settings = scoring_settings(trained, run.path, self._configs, self._sets)
-        work = WorkFolder(self.work.others / _label(data)) if data and is_other_data else self.work
+        work = self.work
+        if data and is_other_data:
+            work = WorkFolder(self.work.others / _label(data))
         plan = Plan(work, settings, DataSource(work, data), checkpoint.config.encoders)
         if data:
             update_for_run(plan, allow_empty_streams=True)
@@ -68,12 +75,8 @@ class RunFinder:
         asked = layered(base, self._configs, self._sets)
         own = {k: v for k, v in changed(base, asked).items() if k.startswith(MAY_CHANGE)}
         settings = replace(base.updated(own), runtime=asked.runtime)
-        return self.of_run(run, split, checkpoint, settings, builds)
-
-    def of_run(
-        self, run: Run, split: str, checkpoint: Checkpoint, settings: Settings, builds: bool = True
-    ) -> Evaluation:
-        return Evaluation(run, checkpoint, settings, self.plan(settings, checkpoint, builds), split)
+        plan = self.plan(settings, checkpoint, builds)
+        return Evaluation(run, checkpoint, settings, plan, split)
 
     def plan(self, settings: Settings, run: Checkpoint | None = None, builds: bool = True) -> Plan:
         """With fresh shards."""
@@ -85,12 +88,6 @@ class RunFinder:
             require_fresh(plan if run else plan.switch_off_absent_streams(), builds=builds)
             self._plans[key] = plan
         return self._plans[key]
-
-    def _settings(self, run: Run) -> tuple[Checkpoint, Settings]:
-        checkpoint = run.best_checkpoint()
-        return checkpoint, scoring_settings(
-            run.settings(checkpoint), run.path, self._configs, self._sets
-        )
 
     def _save_untrained(self, run: Run, data: Path | None) -> None:
         settings = layered(self.work.manifest().settings, self._configs, self._sets)
@@ -104,12 +101,6 @@ class RunFinder:
             RunSetup(plan, run).save_untrained()
 
 
-def _for_any_dataset(trained: Settings) -> Settings:
-    """It keeps how the model looks at footage, and drops what was particular to its own data."""
-    own = trained.data
-    data = DataSettings(samples_per_second=own.samples_per_second, boxes=own.boxes)
-    return replace(trained, data=data, subset=SubsetSettings())
-
-
 def _label(dataset: Path) -> str:
-    return f"{dataset.resolve().name}.{fingerprint(str(dataset.resolve()))[:6]}"
+    dataset = dataset.resolve()
+    return f"{dataset.name}.{fingerprint(str(dataset))[:6]}"

@@ -1,6 +1,7 @@
 """What an evaluation leaves in RUN/SPLIT/: answers.json, predictions.jsonl and metrics.json."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from storyqa.features.files import file_digest, fingerprint, write_file, write_j
 from storyqa.pipeline.runtime import tables
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.scoring.metrics import Prediction, Scores, Tally, grouped_by, score
+from storyqa.pipeline.store.migrations import predates_digests
 
 
 class Metrics(msgspec.Struct):
@@ -28,7 +30,7 @@ class Metrics(msgspec.Struct):
     difficulty_average: float | None
     notes: list[str]  # what a reader must know to compare these figures with others
     controls: dict[str, Scores] = {}
-    checkpoint: str = ""  # its id; release 0.1 wrote none
+    checkpoint: str = ""  # its id
     columns: str = ""  # a fingerprint of the questions' further columns
     source: str = ""  # a fingerprint of the source file of a user's own model
     code: str = ""  # the `code_version` that scored them
@@ -90,14 +92,12 @@ def write_results(folder: Path, metrics: Metrics, predictions: Sequence[Predicti
 
 def read_results(folder: Path, quietly: bool = False) -> Results | None:
     """None if there are none, or if they are not as they were written."""
-    try:
+    with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
         metrics = msgspec.json.decode((folder / "metrics.json").read_bytes(), type=Metrics)
         lines = (folder / "predictions.jsonl").read_bytes()
         predictions = msgspec.json.Decoder(Prediction).decode_lines(lines)
-        if not metrics.checkpoint or metrics.digest == _digest(folder, metrics):
+        if predates_digests(metrics.checkpoint) or metrics.digest == _digest(folder, metrics):
             return Results(metrics, predictions)
-    except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
-        pass
     if not quietly and (folder / "metrics.json").exists():
         say(f"The results in {folder} are damaged or incomplete, so they are not used.")
     return None

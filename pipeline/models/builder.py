@@ -18,6 +18,7 @@ from storyqa.model.selection import select
 from storyqa.model.settings import StorySettings
 from storyqa.pipeline import stages
 from storyqa.pipeline.config import Settings
+from storyqa.pipeline.models import kinds
 from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import ModelConfig
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 SOURCE = "the model's source file"
 
-KINDS = tuple(module.name for module in iter_modules([str(Path(__file__).with_name("kinds"))]))
+KINDS = tuple(module.name for module in iter_modules(kinds.__path__))
 
 
 class Builder:
@@ -78,9 +79,15 @@ class OwnBuilder(Builder):
         return model
 
     def starting_files(self, settings: Settings) -> dict[str, list[Path]]:
-        if settings.model.kind not in settings.runtime.trusted_models:
-            return {}
-        return {SOURCE: [Path(getfile(_model_class(settings)))]}
+        files = own_source(settings)
+        return {SOURCE: files} if files else {}
+
+
+def own_source(settings: Settings) -> list[Path]:
+    """The file of a user's own model, if they have named it."""
+    kind = settings.model.kind
+    is_named = kind not in KINDS and kind in settings.runtime.trusted_models
+    return [Path(getfile(_model_class(settings)))] if is_named else []
 
 
 def _model_class(settings: Settings) -> Any:
@@ -112,12 +119,8 @@ def _model_class(settings: Settings) -> Any:
     return found
 
 
-def is_own(settings: Settings) -> bool:
-    return ":" in settings.model.kind
-
-
 def require_known_kind(settings: Settings) -> None:
-    if settings.model.kind not in KINDS and not is_own(settings):
+    if settings.model.kind not in KINDS and ":" not in settings.model.kind:
         raise UserError(
             f"model.kind must be one of {', '.join(KINDS)}, or module:Class for a model of your "
             f"own, not {settings.model.kind!r}."
@@ -127,9 +130,9 @@ def require_known_kind(settings: Settings) -> None:
 def builder_for(settings: Settings) -> Builder:
     """A user's module is not imported until a model is built."""
     require_known_kind(settings)
-    if is_own(settings):
+    if settings.model.kind not in KINDS:
         return OwnBuilder()
-    return cast(Builder, import_module(f"{__package__}.kinds.{settings.model.kind}").BUILDER)
+    return cast(Builder, import_module(f"{kinds.__name__}.{settings.model.kind}").BUILDER)
 
 
 @cache

@@ -83,9 +83,8 @@ def _glove(settings: Settings, training: Split | None, cast: list[str]) -> tuple
 
 def _embedding_table(name: str) -> Tensor:
     """Centred, and scaled like GloVe, so that the same learning rates suit both."""
-    network = load_pretrained(
-        transformers.AutoModel, fetch(name, WEIGHTS, "encoders.text"), "encoders.text"
-    )
+    folder = fetch(name, WEIGHTS, "encoders.text")
+    network = load_pretrained(transformers.AutoModel, folder, "encoders.text")
     table: Tensor = network.get_input_embeddings().weight.detach()
     table = table - table.mean(0)
     return table * (_GLOVE_DEVIATION / table.std())

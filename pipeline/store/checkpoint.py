@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -70,13 +70,12 @@ class Checkpoint:
             raise UserError(f"There is no checkpoint {path}. Run `make train`, or name another.")
         try:
             self._file: Any = safe_open(path, "numpy")
-            stored = self._file.metadata() or {}
-            given = msgspec.json.decode(stored["storyqa"])
+            header = self._file.metadata() or {}
+            migrate_checkpoint(header)
+            given = msgspec.json.decode(header["storyqa"])
             if given["format"] > FORMAT_VERSION:
                 raise UserError(f"{path} was written by a newer storyqa. Upgrade storyqa.")
-            if given["format"] == 1 and "checksum" not in stored:
-                migrate_checkpoint(given)
-            elif stored.get("checksum") != fingerprint(stored["storyqa"]):
+            if header.get("checksum") != fingerprint(header["storyqa"]):
                 raise self._damaged("its metadata does not match its checksum")
             metadata = msgspec.convert(given, _Metadata)
         except (SafetensorError, KeyError, TypeError, msgspec.DecodeError) as error:
@@ -91,7 +90,7 @@ class Checkpoint:
     def id(self) -> str:
         """Two checkpoints with one id give the same scores."""
         names = self._in_group("model")
-        checksums = [self._checksums.get(name) or _checksum(self._array(name)) for name in names]
+        checksums = [self._checksums.get(name) or zlib.crc32(self._array(name)) for name in names]
         return fingerprint(changed(Settings(), self.config.settings), names, checksums)
 
     @property
@@ -106,16 +105,17 @@ class Checkpoint:
 
         return {name: torch.from_numpy(array) for name, array in self.arrays(group).items()}
 
-    def verify(self) -> None:
+    def verified(self) -> Self:
         for name in self._names:
             self._array(name)
+        return self
 
     def _in_group(self, group: str) -> list[str]:
         return [name for name in self._names if name.startswith(f"{group}/")]
 
-    def _array(self, name: str) -> NDArray[Any]:
-        array: NDArray[Any] = self._file.get_tensor(name)
-        if self._checksums and _checksum(array) != self._checksums[name]:
+    def _array(self, name: str) -> Any:
+        array = self._file.get_tensor(name)
+        if self._checksums and zlib.crc32(array) != self._checksums[name]:
             raise self._damaged(f"{name} does not match its checksum")
         return array
 
@@ -136,7 +136,7 @@ def save_checkpoint(
         for name, value in members.items()
     }
     with ThreadPoolExecutor() as threads:  # zlib releases the GIL
-        checksums = dict(zip(arrays, threads.map(_checksum, arrays.values()), strict=True))
+        checksums = dict(zip(arrays, threads.map(zlib.crc32, arrays.values()), strict=True))
     config = replace(config, settings=config.settings.portable())
     metadata = msgspec.json.encode(_Metadata(config, state, checksums=checksums)).decode()
     with replacing(path) as partial:
@@ -147,10 +147,6 @@ def save_checkpoint(
         except SafetensorError as error:
             raise OSError(None, str(error)) from error
         partial.chmod(usual_mode)  # safetensors makes it private, whatever the umask
-
-
-def _checksum(array: Any) -> int:
-    return zlib.crc32(array)
 
 
 def _as_array(value: Any) -> Any:

@@ -16,7 +16,7 @@ from storyqa.features.encoders.hub import SPEECH_MODEL
 from storyqa.features.faults import UserError
 from storyqa.features.files import replacing, write_json
 from storyqa.pipeline.layers import FOLDER
-from storyqa.pipeline.store.checkpoint import ModelConfig, save_checkpoint
+from storyqa.pipeline.store.checkpoint import save_checkpoint
 from storyqa.pipeline.store.runs import Run, exported_name
 
 
@@ -37,11 +37,17 @@ def export_run(run: Run, folder: Path) -> list[str]:
             kinds |= {"detector", "cast"}
         # A hub name works on any machine, and a path does not.
         for kind in kinds:
-            if (location := Path(getattr(settings.encoders, kind))).is_absolute():
+            location = Path(getattr(settings.encoders, kind))
+            if location.is_absolute():
                 copy = exported.tokenizer if kind == "text" else _copy(kind, location, partial)
                 places[f"encoders.{kind}"] = f"{FOLDER}/{copy.name}"
         exported.settings_file.write_bytes(config.settings.updated(places).as_toml())
-    return _dataset_contents(config)
+    held = []
+    if config.cast:
+        held.append(f"the names of the {len(config.cast):,} characters in the training set")
+    if config.vocabulary:
+        held.append("a vocabulary that includes the dataset's rare words")
+    return held
 
 
 def _copy(kind: str, location: Path, export: Path) -> Path:
@@ -53,17 +59,10 @@ def _copy(kind: str, location: Path, export: Path) -> Path:
     source = location if location.is_dir() else location.parent
     copy.mkdir()
     for file in SPEECH_MODEL.files(source):
-        (target := copy / file.relative_to(source)).parent.mkdir(exist_ok=True)
+        target = copy / file.relative_to(source)
+        target.parent.mkdir(exist_ok=True)
         copy_without_paths(file, target)
     if kind == "sentences" and (prefix := sentence_prefix(source)):
         # The name or the card that told of it stays behind.
         write_json(copy / PROMPTS, {"prompts": {"query": prefix}, "default_prompt_name": "query"})
     return copy
-
-
-def _dataset_contents(config: ModelConfig) -> list[str]:
-    held = {
-        f"the names of the {len(config.cast):,} characters in the training set": config.cast,
-        "a vocabulary that includes the dataset's rare words": config.vocabulary,
-    }
-    return [words for words, content in held.items() if content]

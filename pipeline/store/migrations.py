@@ -1,4 +1,4 @@
-"""All that reads what an earlier release wrote. Each function brings decoded JSON up to date."""
+"""All that reads what an earlier release wrote. A migration brings it up to date, in place."""
 
 import re
 from contextlib import suppress
@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from storyqa.features.files import fingerprint
 from storyqa.features.shards import DamagedShardError, Shard
 from storyqa.pipeline.config import LOCAL, Settings, set_key
 
@@ -42,11 +43,21 @@ def migrate_run(stored: Json) -> None:
         _keep_first_ranking(stored["settings"])
 
 
-def migrate_checkpoint(stored: Json) -> None:
-    """From format 1, which held local paths."""
+def migrate_checkpoint(header: dict[str, str]) -> None:
+    """Format 1 held local paths, and no checksums."""
+    stored = msgspec.json.decode(header["storyqa"])
+    if stored["format"] != 1 or "checksum" in header:
+        return
     config = stored["blueprint"]
     config["word_source"] = re.sub(r"(?<=table of )/(?:.*/)?", LOCAL, config.get("word_source", ""))
     _keep_first_ranking(config["settings"])
+    header["storyqa"] = msgspec.json.encode(stored).decode()
+    header["checksum"] = fingerprint(header["storyqa"])
+
+
+def predates_digests(checkpoint_id: str) -> bool:
+    """Release 0.1's results name no checkpoint. They are never current, but their controls hold."""
+    return not checkpoint_id
 
 
 def _keep_first_ranking(settings: Json) -> None:

@@ -24,8 +24,7 @@ from storyqa.pipeline.store.checkpoint import Checkpoint
 from storyqa.pipeline.store.migrations import migrate_run
 from storyqa.pipeline.store.workdir import WorkFolder, read_json
 
-RESULT_FILES = ("metrics.json", "predictions.jsonl", "answers.json")
-
+_RESULTS = ("metrics.json", "predictions.jsonl", "answers.json")
 _LIBRARIES = ("storyqa", "torch", "torchvision", "transformers", "h5py", "numpy")
 # Files may move. Their contents are among a run's inputs, and those are compared.
 _LOCATIONS = ("encoders.image", "encoders.detector", "model.word_vectors", "train.start_from")
@@ -113,15 +112,14 @@ class Run:
     def best_checkpoint(self) -> Checkpoint:
         if self.best.exists():
             return Checkpoint(self.best)
-        if self.record() and not self.is_finished:
+        self.record()  # which says so, if there is no run
+        if not self.is_finished:
             raise UserError(f"{self.path} has no best checkpoint yet. Run `make train` to go on.")
         raise UserError(f"{self.best} is missing. {self.remedy_for_best()}")
 
     def remedy_for_best(self) -> str:
         with suppress(UserError):
-            if (last := Checkpoint(self.last)).has_weights:
-                if last.state.best_step == last.state.step:
-                    return f"Run `make train RUN={self.path.name}`, which restores it."
+            if Checkpoint(self.last).has_weights:
                 return (
                     "Restore it, train on from the last weights with "
                     f"`make train RUN=NAME FROM={self.last}`, or train again with RESTART=1."
@@ -131,15 +129,17 @@ class Run:
     def settings(self, checkpoint: Checkpoint) -> Settings:
         """The checkpoint's, with the places on this machine of the local files that they name."""
         settings = checkpoint.config.settings
-        here = self.record().settings.flat() if self.has_record else self._exported()
-        return settings.updated(
-            {
-                name: here[name]
-                for name, value in settings.flat().items()
-                if name in here and str(value).startswith(LOCAL)
-            }
-            | ({} if self.has_record else {"encoders.text": str(self.tokenizer)})
-        )
+        local = [name for name, value in settings.flat().items() if str(value).startswith(LOCAL)]
+        if self.has_record:
+            recorded = self.record().settings.flat()
+            return settings.updated({name: recorded[name] for name in local if name in recorded})
+        copies = {
+            f"encoders.{kind}": str(path)
+            for kind in settings.encoders.__struct_fields__
+            for path in self.path.glob(f"{exported_name(kind)}*")
+            if f"encoders.{kind}" in local
+        }
+        return settings.updated(copies | {"encoders.text": str(self.tokenizer)})
 
     def require_same(self, new: RunRecord) -> None:
         old = self.record()
@@ -177,9 +177,7 @@ class Run:
             write_file(self.tokenizer / name, content)
 
     def finish(self) -> None:
-        record = self.record()
-        if not record.finished:
-            write_json(self._record, replace(record, finished=True))
+        write_json(self._record, replace(self.record(), finished=True))
 
     def files(self) -> list[Path]:
         """storyqa's own, in an order in which removing them leaves nothing that misleads."""
@@ -205,8 +203,10 @@ class Run:
 
     def set_aside(self) -> None:
         """Gives an untrained run a free name, so that its results outlive the run that follows."""
-        names = (f"{self.path.name}.untrained{number or ''}" for number in count())
-        aside = next(path for name in names if not (path := self.path.with_name(name)).exists())
+        for number in count():
+            aside = self.path.with_name(f"{self.path.name}.untrained{number or ''}")
+            if not aside.exists():
+                break
         for path in reversed(self.files()):
             write_file(aside / path.relative_to(self.path), path.read_bytes())
         self.discard()
@@ -244,14 +244,7 @@ class Run:
         return FileLock(self.path.parent / f".{self.path.name}.{suffix}")
 
     def _result_files(self) -> list[Path]:
-        return [self.report, *(self.path / s / name for s in SPLITS for name in RESULT_FILES)]
-
-    def _exported(self) -> dict[str, str]:
-        return {
-            f"encoders.{kind}": str(path)
-            for kind in Settings().encoders.__struct_fields__
-            for path in self.path.glob(f"{exported_name(kind)}*")
-        }
+        return [self.report, *(self.path / s / name for s in SPLITS for name in _RESULTS)]
 
 
 def exported_name(kind: str) -> str:

@@ -64,7 +64,8 @@ def feature_sets(work: WorkFolder) -> list[FeatureSet]:
         stage, _, key = folder.name.partition(".")
         if key := key or homes.get(stage, ""):
             found.add((stage, key))
-    return [one for pair in sorted(found) if (one := FeatureSet(work, *pair)).files()]
+    sets = [FeatureSet(work, stage, key) for stage, key in sorted(found)]
+    return [one for one in sets if one.files()]
 
 
 def index_path(work: WorkFolder, data: DataSettings) -> Path:

@@ -56,8 +56,7 @@ class WorkFolder:
         return self.runs / name
 
     def run_names(self) -> list[str]:
-        records = self.runs.glob("*/run.json") if self.runs.is_dir() else ()
-        return sorted(path.parent.name for path in records)
+        return sorted(path.parent.name for path in self.runs.glob("*/run.json"))
 
     def manifest(self) -> Manifest:
         remedy = "Delete it, and run `make features DATA=...`"
@@ -75,15 +74,13 @@ def writing_shards(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         say(f"Waiting for another command that is writing {folder}.")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         sweep_partial_files(folder)
         yield
-    finally:
-        lock.release()
 
 
 def read_json(path: Path, kind: type[T], migrate: Callable[[Json], None], remedy: str) -> T:

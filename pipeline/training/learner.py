@@ -29,7 +29,7 @@ class Learner:
                 gradient_as_bucket_view=True,
                 find_unused_parameters=model.has_unused_parameters,
             )
-        if world.size == 1 and world.device.type == "cpu":
+        elif world.device.type == "cpu":
             # Each backward pass would allocate and fill a gradient for the whole vocabulary.
             # A sparse one is added to a dense one that stays, with the same result.
             for table in _tables(model):
@@ -42,7 +42,7 @@ class Learner:
         """Leaves the gradient of the step's mean loss, and returns this process's part of it."""
         world, model = self._world, self._model.train()
         # Summed, and divided by the whole step's size: processes and batches differ in theirs.
-        weight = (world.rank < step_size) / step_size
+        weight = 1 / step_size if world.rank < step_size else 0.0
         total = torch.zeros((), device=world.device)
         for one in batches:
             holds_back = isinstance(model, DistributedDataParallel) and one is not batches[-1]

@@ -35,9 +35,8 @@ class Schedule:
         for step in range(first_step, self.steps):
             epoch, within = divmod(step, self.epoch_steps)
             if step == first_step or within == 0:
-                order = np.random.default_rng([self.settings.seed, epoch]).permutation(
-                    self.questions
-                )
+                random = np.random.default_rng([self.settings.seed, epoch])
+                order = random.permutation(self.questions)
             chosen = order[within * self.step_size :][: self.step_size].tolist()
             # A process without a share still takes part in the step, on a question weighted 0.
             yield chosen[rank::processes] or chosen[:1]

@@ -21,16 +21,22 @@ def training_settings(
     start_from: str = "",
 ) -> Settings:
     """A run goes on with its own settings. A new one starts from those that `features` recorded."""
+    start = Path(start_from).expanduser()
+    if start_from and not start.is_file():
+        start = Run.named(work, start_from).path
     base = work.manifest().settings
     if run.continues(restart):
         base = run.record().settings
+    elif start.is_file():
+        base = Run(start.parent).settings(Checkpoint(start))
     elif start_from:
-        base = _settings_of(work, start_from)
+        base = Run(start).settings(Run(start).best_checkpoint())
     elif run.has_record and not (restart or run.has_checkpoint):  # stopped before its first save
         asks_anew = changed(base, layered(base, configs, sets))
-        base = base if asks_anew else run.record().settings
+        if not asks_anew:
+            base = run.record().settings
     if start_from:
-        base = base.updated({"train.start_from": str(_place(work, start_from))})
+        base = base.updated({"train.start_from": str(start)})
     return layered(base, configs, sets)
 
 
@@ -47,15 +53,3 @@ def training_plan(
         plan.switch_off_absent_streams(but=own.on)
     run.require_same(RunRecord(plan.settings, inputs={}))
     return plan
-
-
-def _place(work: WorkFolder, name: str) -> Path:
-    path = Path(name).expanduser()
-    return path if path.is_file() else Run.named(work, name).path
-
-
-def _settings_of(work: WorkFolder, name: str) -> Settings:
-    place = _place(work, name)
-    if place.is_file():
-        return Run(place.parent).settings(Checkpoint(place))
-    return Run(place).settings(Run(place).best_checkpoint())

@@ -1,15 +1,17 @@
 """The training loop: steps, validation, and checkpoints from which it resumes exactly."""
 
 import math
+import signal
+import threading
 import time
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from storyqa.features.faults import UserError
 from storyqa.model.scorer import Scorer
-from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.runtime.progress import progress_bar, say
 from storyqa.pipeline.runtime.tables import percent
@@ -18,15 +20,9 @@ from storyqa.pipeline.scoring.loader import load_batches
 from storyqa.pipeline.scoring.metrics import score
 from storyqa.pipeline.scoring.predict import score_questions
 from storyqa.pipeline.stages.splits import Split
-from storyqa.pipeline.store.checkpoint import (
-    Checkpoint,
-    ModelConfig,
-    TrainState,
-    save_checkpoint,
-)
+from storyqa.pipeline.store.checkpoint import Checkpoint, ModelConfig, TrainState, save_checkpoint
 from storyqa.pipeline.store.log import Log
 from storyqa.pipeline.store.runs import Run
-from storyqa.pipeline.training.interrupts import Interrupts
 from storyqa.pipeline.training.learner import Learner, trainable_parameters
 from storyqa.pipeline.training.schedule import Schedule
 
@@ -39,16 +35,17 @@ class Trainer:
     model: Scorer
     config: ModelConfig
     state: TrainState
-    settings: Settings
     world: World
     training: Split
     validation: Split
 
     def __post_init__(self) -> None:
+        self.settings = self.config.settings
         self._schedule = Schedule(self.settings.train, len(self.training))
         self._started = time.monotonic() - self.state.seconds
         self._saved = time.monotonic()
         self._losses: list[torch.Tensor] = []
+        self._is_interrupted = False
         self._log = None
         if self.world.is_main:
             self._log = Log(self.run.log, self.state.step, self.state.log_bytes)
@@ -87,7 +84,7 @@ class Trainer:
         )
         if state.validation_due:
             self._validate()
-        with closing(stream), bar, Interrupts() as interrupts:
+        with closing(stream), bar, _on_interrupt(self._stop_after_this_step):
             for batches in stream:
                 step = state.step
                 torch.manual_seed(schedule.seed(step, world.rank))
@@ -100,22 +97,28 @@ class Trainer:
                 if state.step % _LOG_EVERY == 0 or ends_epoch or is_last:
                     bar.set_postfix(loss=f"{self._log_loss():.3f}", refresh=False)
                 state.validation_due = ends_epoch and not is_last
-                stop, overdue = self._agree(interrupts.received, self._checkpoint_is_overdue())
+                stops, saves = self._wishes()
                 # Saved before validation, which a scheduler's notice may not leave time for.
-                if stop or overdue or ends_epoch or is_last:
+                if stops or saves or ends_epoch or is_last:
                     self._save_last(learner)
-                if stop:
+                if stops or (state.validation_due and self._is_interrupted):
                     raise KeyboardInterrupt
                 if state.validation_due:
-                    with interrupts.suspended():
+                    with _on_interrupt(signal.default_int_handler):
                         self._validate()
 
-    def _checkpoint_is_overdue(self) -> bool:
-        return time.monotonic() - self._saved > 60 * self.settings.runtime.checkpoint_minutes
+    def _wishes(self) -> tuple[bool, bool]:
+        """To stop, and to save. What one process wants, all do, or they would wait for ever."""
+        minutes = (time.monotonic() - self._saved) / 60
+        is_overdue = minutes > self.settings.runtime.checkpoint_minutes
+        stops, saves = zip(*self.world.all_gather((self._is_interrupted, is_overdue)), strict=True)
+        return any(stops), any(saves)
 
-    def _agree(self, *wishes: bool) -> list[bool]:
-        """What any process wants, all do, or the others would wait for it for ever."""
-        return [any(votes) for votes in zip(*self.world.all_gather(wishes), strict=True)]
+    def _stop_after_this_step(self, number: int, _: object) -> None:
+        """A second Ctrl-C stops at once."""
+        if self._is_interrupted and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._is_interrupted = True
 
     def _collect_losses(self) -> None:
         if not self._losses:
@@ -149,20 +152,19 @@ class Trainer:
         )
         scores, state.validation_due = score(scored.predictions), False
         if scores:
+            average = scores.difficulty_average
+            levels = {level: tally.accuracy for level, tally in scores.levels.items()}
             self._write(
-                "validation",
-                overall=scores.overall,
-                difficulty_average=scores.difficulty_average,
-                levels={level: tally.accuracy for level, tally in scores.levels.items()},
+                "validation", overall=scores.overall, difficulty_average=average, levels=levels
             )
             if self.world.is_main:
                 cells = ", ".join(f"{name} {percent(a)}" for name, a in scores.columns().items())
                 say(f"Validation at step {state.step}: {cells}")
             # A tie goes to the later weights, unless training has then bought nothing at all.
-            ties_with_untrained = scores.difficulty_average == state.best and state.best_step == 0
-            if ties_with_untrained or scores.difficulty_average < (state.best or 0):
+            ties_with_untrained = average == state.best and state.best_step == 0
+            if ties_with_untrained or average < (state.best or 0):
                 return
-            state.best = scores.difficulty_average
+            state.best = average
         state.best_step = state.step
         if self.world.is_main:
             with self.run.writing_results():
@@ -171,19 +173,16 @@ class Trainer:
 
     def _save_last(self, learner: Learner | None) -> None:
         """A finished run needs no optimizer, nor a second copy of its best weights."""
+        state = self.state
         self._collect_losses()
         if self._log:
-            self.state.seconds = time.monotonic() - self._started
-            self.state.log_bytes = self._log.size
-            is_the_best = self.state.finished and self.state.best_step == self.state.step
-            self.state.scaler = learner.scaler.state_dict() if learner else {}
-            save_checkpoint(
-                self.run.last,
-                self.config,
-                self.state,
-                model={} if is_the_best else self.model.state_dict(),
-                optimizer=learner.state() if learner else {},
-            )
+            state.seconds = time.monotonic() - self._started
+            state.log_bytes = self._log.size
+            is_the_best = state.finished and state.best_step == state.step
+            state.scaler = learner.scaler.state_dict() if learner else {}
+            weights = {} if is_the_best else self.model.state_dict()
+            moments = learner.state() if learner else {}
+            save_checkpoint(self.run.last, self.config, state, model=weights, optimizer=moments)
         self._saved = time.monotonic()
 
     def _write(self, event: str, **values: object) -> None:
@@ -191,3 +190,16 @@ class Trainer:
             epoch = round(self.state.step / self._schedule.epoch_steps, 4)
             seconds = round(time.monotonic() - self._started, 1)
             self._log.write(event, self.state.step, epoch=epoch, seconds=seconds, **values)
+
+
+@contextmanager
+def _on_interrupt(handler: Callable[..., object]) -> Iterator[None]:
+    """Handles Ctrl-C and a scheduler's SIGTERM, which only the main thread may do."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, previous[number])

@@ -40,9 +40,8 @@ class ReadyBuilder(Builder):
             raise UserError("The ready model reads stages of its own. Use CONFIG=ready.")
         if _reads(settings):
             _require_usable_gate(settings)
-            config = replace(
-                config, encoders=config.encoders | {"reader": _reader_files(config)[1]}
-            )
+            _, digest = _reader_files(config)
+            config = replace(config, encoders=config.encoders | {"reader": digest})
         return self.build(config, is_trainable=training is not None), config
 
     def build(self, config: ModelConfig, is_trainable: bool = True) -> "Scorer":
@@ -80,10 +79,8 @@ class ReadyBuilder(Builder):
 
 
 def _reads(settings: Settings) -> bool:
-    streams = settings.streams
-    return bool(settings.encoders.reader) and (
-        streams.subtitles or streams.meta or not streams.video
-    )
+    """With pictures alone, there is nothing to read."""
+    return bool(settings.encoders.reader) and list(settings.streams.on) != ["video"]
 
 
 def _require_usable_gate(settings: Settings) -> None:
