@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from storyqa.features.faults import FaultError, raise_together
+from storyqa.features.faults import Fault, FaultError, raise_together
 from storyqa.features.files import Folder, fingerprint
 from storyqa.features.media.footage import checked_span
 from storyqa.features.media.library import Library, cast_folder, media_files
@@ -140,6 +140,7 @@ class Shelf(NamedTuple):
             cast = named.cast or cast_folder(root) or cast_folder(beside)
             neighbours[root, cast] |= {video: video.relative_to(root).as_posix() for video in own}
         films: dict[Path, Film] = {}
+        faults: list[Fault] = []
         for (root, cast), names in neighbours.items():
             near = media_files(root, max(name.count("/") for name in names.values()) + _NEARBY)
             library = Library(root, sorted({*near, *names.values()}), self.settings.data, Dataset())
@@ -147,10 +148,13 @@ class Shelf(NamedTuple):
                 library.use_subtitles(names[videos[0]], named.subtitles)
             library.use_boxes(named.boxes, set(names.values()))
             library.use_cast(cast)
-            films |= {video: Film(name, library, self) for video, name in names.items()}
+            for video, name in names.items():
+                with library.dataset.collecting_faults():
+                    films[video] = Film(name, library, self)
             for notice in library.dataset.notices:
                 say(notice)
-            raise_together(library.dataset.faults, subject="The input")
+            faults += library.dataset.faults
+        raise_together(faults, subject="The input")
         return [films[video] for video in videos]
 
 

@@ -147,3 +147,10 @@ def test_a_row_whose_video_is_skipped_stays_in_the_table(ask, tmp_path):
     (tmp_path / "asked.csv").write_text(TABLE.replace("a.mp4", "gone"))
     rows = list(csv.DictReader(ask("--set", "data.skip_missing_videos=true").stdout.splitlines()))
     assert [row["notes"] == "Not answered." for row in rows] == [False, True, False]
+
+
+def test_the_faults_of_all_videos_are_listed_together(ask, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / f"{name}.srt").write_text("")
+    said = ask().stderr
+    assert "has 2 faults" in said and "a.srt" in said and "b.srt" in said
