@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import Fault, FaultError, raise_together
 from storyqa.features.files import Folder, fingerprint
 from storyqa.features.media.footage import checked_span
@@ -112,6 +113,7 @@ class Film(Job):
     ) -> None:
         own = self._scene.shots
         self.index = index_records(_GROUP, questions, [own[shot] for shot in shots])
+        announce_downloads(self.encoders.downloads(one.encoder for one in stages if one.encoder))
         with writing_shards(self._folder):
             # An encoder that cannot be had, or cannot work, is refused before any work is done.
             for stage in stages:

@@ -9,7 +9,7 @@ from PIL import Image
 from storyqa.features.records import Question
 from storyqa.model.ready.search import search
 from storyqa.model.settings import ReadySettings
-from storyqa.pipeline.api import load_split
+from storyqa.pipeline.api import UserError, load_split
 from storyqa.pipeline.ask import Answerer
 from storyqa.pipeline.evaluation.controls import altered_splits
 from storyqa.pipeline.stages import reuse, workers
@@ -127,3 +127,14 @@ def test_a_reader_gets_the_pixels_at_any_time_and_a_control_moves_them(films):
     shuffled = altered_splits(split)["shuffled time"][0].example
     for box in shuffled.boxes[::14]:
         assert shuffled.pixels_at(box.start).mean() == pytest.approx(2 * box.origin.time, abs=2.5)
+
+
+def test_save_lists_its_downloads_before_it_fetches_them(films, tmp_path, monkeypatch):
+    def announced(models):
+        raise UserError(" ".join(name for name, _ in models))
+
+    monkeypatch.setattr("storyqa.pipeline.stages.film.announce_downloads", announced)
+    sets = ["data.boxes=detector", "encoders.detector=some/detector"]
+    answerer = Answerer(configs=[str(films.config)], sets=sets)
+    with pytest.raises(UserError, match=r"^some/detector$"):
+        answerer.save(films.data / "videos/film.mp4", tmp_path / "drafts")
