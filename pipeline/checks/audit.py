@@ -8,7 +8,6 @@ import joblib
 import numpy as np
 from msgspec import Struct
 
-from storyqa.features.datasets import read_dataset, recognise
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.media.frames import read_frames
 from storyqa.features.pictures import visible_part
@@ -76,7 +75,7 @@ class Audit(Struct):
     notices: list[str]
     faults: list[Fault]
 
-    def describe(self) -> str:
+    def __str__(self) -> str:
         levels = sorted({level for counts in self.questions.values() for level in counts})
         rows = [["Questions", *map(level_title, levels), "All"]] + [
             [split, *(f"{counts.get(level, 0):,}" for level in levels), f"{sum(counts.values()):,}"]
@@ -106,10 +105,8 @@ class Audit(Struct):
 
 
 def audit_dataset(plan: Plan) -> Audit:
-    settings = plan.settings
-    format_name = recognise(plan.source.root, settings.data)
-    dataset = read_dataset(plan.source.root, format_name, settings.data)
-    plan.index = build_index(dataset, format_name)  # of its sound records
+    format_name, dataset = plan.source.read(plan.settings.data)
+    plan.index = build_index(format_name, dataset)  # of its sound records
     settings = plan.switch_off_absent_streams().settings
     questions = sorted(
         dataset.questions, key=lambda q: (SPLITS.index(q.split), label_order(q.level))
@@ -119,9 +116,11 @@ def audit_dataset(plan: Plan) -> Audit:
         counts[question.split][str(question.level)] += 1
     coverage = plan.coverage()
     faults = dataset.faults + plan.stream_faults()
-    shots = dataset.shots.values() if settings.streams.video else ()
-    frames = [frame for shot in shots for frame in shot.frames]
-    frames = [frame for frame in frames if frame.boxes or "frames" in settings.model.stages]
+    frames = []
+    if settings.streams.video:
+        frames = [frame for shot in dataset.shots.values() for frame in shot.frames]
+    if "frames" not in settings.model.stages:
+        frames = [frame for frame in frames if frame.boxes]
     frame_faults, unusable = _check_frames(plan, frames)
     cut = _cuts(plan, dataset, faults)
 
@@ -212,9 +211,7 @@ def _cuts(plan: Plan, dataset: Dataset, faults: list[Fault]) -> dict[str, Cut]:
     texts = {key: ShotText.of(shot) for key, shot in dataset.shots.items()}
     pieces = {piece for text in texts.values() for piece in text.pieces()}
     ordered = list(pieces.union(*((q.text, *q.options) for q in dataset.questions)))
-    ids = {
-        text: np.array(own, np.int32) for text, own in zip(ordered, tokenize(ordered), strict=True)
-    }
+    ids = dict(zip(ordered, map(np.array, tokenize(ordered)), strict=True))
 
     builder = builder_for(settings)
     cuts = {stream: Cut() for stream in STREAMS}
@@ -222,12 +219,10 @@ def _cuts(plan: Plan, dataset: Dataset, faults: list[Fault]) -> dict[str, Cut]:
         whole = text_example(question, [texts[s] for s in question.shots], ids, settings.streams)
         lengths = [len(piece.ids) for piece in (whole.question, *whole.options)]
         faults += length_faults(lengths, dataset.files[question.split], f"id {question.id}")
-        subtitles, meta, _ = whole.streams
         kept = builder.within_limits(whole, settings)
-        cuts["subtitles"].add(token_count(subtitles), token_count(kept.subtitles))
-        cuts["meta"].add(
-            token_count(meta if settings.story.time else distinct(meta)), token_count(kept.meta)
-        )
+        meta = whole.meta if settings.story.time else distinct(whole.meta)
+        cuts["subtitles"].add(token_count(whole.subtitles), token_count(kept.subtitles))
+        cuts["meta"].add(token_count(meta), token_count(kept.meta))
         if settings.streams.video and _are_given(question.scene, plan):
             frames = (frame for shot in question.shots for frame in dataset.shots[shot].frames)
             boxes = sum(len(frame.boxes) for frame in frames if question.covers(frame.time))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from storyqa.features.faults import Fault, UserError
 from storyqa.features.files import replacing
@@ -14,11 +15,8 @@ from storyqa.features.tokens import meta_lines, without_repeats
 from storyqa.pipeline.runtime.progress import clock, counted, progress_bar
 
 
-class ShownLine(Struct):
-    start: float
-    end: float
-    speaker: str
-    text: str
+class ShownLine(Line, frozen=True, array_like=False):
+    """Its JSON names its fields."""
 
 
 class ShownBox(Struct):
@@ -52,18 +50,19 @@ class ShownQuestion(Struct):
         rows = [f"{self.id} ({self.split}, level {self.level}): {self.clip}, {span}", self.question]
         for number, option in enumerate(self.options):
             rows.append(f"  {'>' if number == self.answer else ' '} {option}")
-        rows += ["  It has no answer."] * (self.answer is None)
+        if self.answer is None:
+            rows.append("  It has no answer.")
         for title, lines in (("Subtitles", self.lines), ("Meta", self.meta)):
-            rows += [f"  {title}:"] * bool(lines)
+            if lines:
+                rows.append(f"  {title}:")
             for line in lines:
-                speaker = f"[{line.speaker}] " * (title == "Subtitles" and bool(line.speaker))
+                speaker = f"[{line.speaker}] " if line.speaker and title == "Subtitles" else ""
                 rows.append(f"    {clock(line.start)} to {clock(line.end)}  {speaker}{line.text}")
         frames = f"  {counted(len(self.frames), 'frame')}"
         if self.frames:
             boxes = counted(sum(len(frame.boxes) for frame in self.frames), "given box")
-            frames += (
-                f" from {clock(self.frames[0].time)} to {clock(self.frames[-1].time)}; {boxes}"
-            )
+            first, last = clock(self.frames[0].time), clock(self.frames[-1].time)
+            frames += f" from {first} to {last}; {boxes}"
         return "\n".join([*rows, frames])
 
 
@@ -107,14 +106,16 @@ def _shown(question: Question, dataset: Dataset) -> ShownQuestion:
     said = question.during({line for shot in shots for line in shot.lines})
     seen = without_repeats(question.during(line for shot in shots for line in meta_lines(shot)))
     return ShownQuestion(
-        *(question.id, question.split, question.level, question.clip, question.text),
-        *(question.options, question.answer, question.span),
-        lines=list(map(_line, said)),
-        meta=list(map(_line, seen)),
+        id=question.id,
+        split=question.split,
+        level=question.level,
+        clip=question.clip,
+        question=question.text,
+        options=question.options,
+        answer=question.answer,
+        span=question.span,
+        lines=[ShownLine(*astuple(line)) for line in said],
+        meta=[ShownLine(*astuple(line)) for line in seen],
         frames=sorted(frames, key=lambda frame: frame.time),
         columns=dataset.columns.get(question.split, {}).get(str(question.id), {}),
     )
-
-
-def _line(line: Line) -> ShownLine:
-    return ShownLine(line.start, line.end, line.speaker, line.text)

@@ -7,30 +7,28 @@ import click
 from storyqa.pipeline.ask import Answerer
 from storyqa.pipeline.asking.saving import save_annotations
 from storyqa.pipeline.asking.table import AnsweredTable, checked_output, partial_output
-from storyqa.pipeline.cli.common import Common, common_options, run_option
+from storyqa.pipeline.cli.common import PATH, Common, command, run_option
 from storyqa.pipeline.stages.update import require_fresh
 from storyqa.pipeline.store.export import export_run
 from storyqa.pipeline.store.runs import Run
 
-_PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 _cast_option = click.option(
-    "--cast", type=_PATH, help="Default: the folder `cast` beside the video."
+    "--cast", type=PATH, help="Default: the folder `cast` beside the video."
 )
-_cache_option = click.option("--cache", type=_PATH, help="Default: ~/.cache/storyqa.")
+_cache_option = click.option("--cache", type=PATH, help="Default: ~/.cache/storyqa.")
 
 
-@click.command()
-@common_options
+@command
 @click.argument("video", type=click.Path(exists=True, path_type=Path), required=False)
 @click.option("--question", help="One question, with its options.")
 @click.option("--option", "options", multiple=True, help="Give two or more.")
 @click.option("--start", metavar="TIME", help="Such as 75.5 or 1:15.5.")
 @click.option("--end", metavar="TIME")
 @click.option("--questions", "table", type=_FILE, help="A table of them. VIDEO may be a folder.")
-@click.option("--output", type=_PATH, help="A .csv, .xlsx or .jsonl file for the table's answers.")
-@click.option("--report", type=_PATH, help="An HTML file for the answers and their evidence.")
+@click.option("--output", type=PATH, help="A .csv, .xlsx or .jsonl file for the table's answers.")
+@click.option("--report", type=PATH, help="An HTML file for the answers and their evidence.")
 @click.option("--subtitles", type=_FILE, help="SRT or WebVTT. Default: those beside the video.")
 @click.option("--boxes", type=_FILE, help="A table of boxes, in place of the detector.")
 @_cast_option
@@ -58,7 +56,6 @@ def ask(
       storyqa ask film.mp4 --question "Where is the key?" --option "in a box" --option "on a hook"
       storyqa ask films --questions questions.xlsx --output answers.xlsx --report answers.html
     """
-
     if table is None:
         if video is None or question is None or not options or output:
             raise click.UsageError(
@@ -90,9 +87,8 @@ def ask(
     show(_answerer(common, run, cache).ask_table(table, video, keep=keep, **files), output)
 
 
-@click.command()
-@common_options
-@click.argument("folder", type=_PATH)
+@command
+@click.argument("folder", type=PATH)
 @click.option("--video", type=_FILE, help="Of this video, and not of the work folder's dataset.")
 @_cast_option
 @_cache_option
@@ -106,7 +102,6 @@ def save(
       storyqa save drafts --video film.mp4
       storyqa save drafts --work work
     """
-
     if video:
         files = _answerer(common, None, cache).save(video, folder, cast=cast)
     else:
@@ -119,14 +114,12 @@ def save(
 
 
 def _answerer(common: Common, run: str | None, cache: Path | None) -> Answerer:
-
     folder = Run.named(common.work, run).path if run else None
-    return Answerer(folder, cache, work=common.work_path, configs=common.configs, sets=common.sets)
+    return Answerer(folder, cache, work=common.work.path, configs=common.configs, sets=common.sets)
 
 
-@click.command()
-@common_options
-@click.argument("folder", type=click.Path(path_type=Path))
+@command
+@click.argument("folder", type=PATH)
 @run_option
 def export(common: Common, folder: Path, run: str) -> None:
     """Write a run as a folder that answers elsewhere.
@@ -135,7 +128,6 @@ def export(common: Common, folder: Path, run: str) -> None:
     Example:
       storyqa export my-model --run longer
     """
-
     held = export_run(Run.named(common.work, run), folder)
     lines = [f"Exported. Use it with: storyqa ask --run {folder} ..."]
     lines += [f"It holds {part}. Share it only if the dataset's terms allow that." for part in held]

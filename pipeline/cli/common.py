@@ -17,56 +17,42 @@ from storyqa.pipeline.stages.index import DataSource
 from storyqa.pipeline.stages.plan import Plan
 from storyqa.pipeline.store.workdir import WorkFolder
 
-data_option = click.option(
-    "--data", type=click.Path(path_type=Path), help="The dataset's folder. Default: the last one."
-)
-by_option = click.option("--by", default="", metavar="COLUMN", help="Group by it, not by level.")
+PATH = click.Path(path_type=Path)
+
+data_option = click.option("--data", type=PATH, help="The dataset's folder. Default: the last one.")
 run_option = click.option("--run", default="default", show_default=True, help="The run's name.")
-
-
-def split_option(default: str | None) -> Callable[[Any], Any]:
-    choices = click.Choice(["train", "val", "test"])
-    return click.option("--split", type=choices, default=default, show_default=True)
 
 
 @dataclass
 class Common:
-    work_path: Path
+    work: WorkFolder
     configs: tuple[str, ...]
     sets: tuple[str, ...]
     as_json: bool
 
-    @property
-    def work(self) -> WorkFolder:
-
-        return WorkFolder(self.work_path)
-
     def settings(self) -> Settings:
         """What `features` recorded, under what the command line gives."""
-
         settings = layered(self.work.manifest().settings, self.configs, self.sets)
         require_known_kind(settings)
         return settings
 
     def plan(self, data: Path | None) -> Plan:
-
         return Plan(self.work, self.settings(), DataSource(self.work, data))
 
     def finder(self) -> RunFinder:
-
         return RunFinder(self.work, self.configs, self.sets)
 
     def show(self, summary: object, text: str) -> None:
-
         click.echo(msgspec.json.encode(summary).decode() if self.as_json else text)
 
 
-def common_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds them, and passes them as the command's first argument."""
+def command(function: Callable[..., None]) -> click.Command:
+    """It takes the common options, as its first argument."""
 
+    @click.command()
     @click.option(
         "--work",
-        type=click.Path(path_type=Path),
+        type=PATH,
         default="work",
         show_default=True,
         help="The folder for shards and runs.",
@@ -76,10 +62,10 @@ def common_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--set", "sets", multiple=True, metavar="SECTION.KEY=VALUE", help="Repeatable.")
     @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
-    @wraps(command)
+    @wraps(function)
     def with_common(
         work: Path, config: tuple[str, ...], sets: tuple[str, ...], as_json: bool, **others: Any
     ) -> None:
-        command(Common(work.expanduser(), config, sets, as_json), **others)
+        function(Common(WorkFolder(work.expanduser()), config, sets, as_json), **others)
 
     return with_common

@@ -4,13 +4,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from storyqa.features.datasets import read_dataset, reader, recognise
-from storyqa.features.faults import UserError, raise_together
+from storyqa.features.faults import UserError
 from storyqa.features.files import Folder, Stamps, fingerprint
 from storyqa.features.records import Dataset, Inventory, Question, Shot
 from storyqa.features.settings import DataSettings
 from storyqa.features.shards import Held, Record, shard_name
 from storyqa.features.tokens import ShotText
-from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.stages.encoders import Inputs
 from storyqa.pipeline.stages.reuse import files_of
 from storyqa.pipeline.stages.stage import Contents, Coverage, index_records
@@ -44,16 +43,13 @@ class DataSource(Folder):
             "the reader": f"{name} {reader(name).VERSION}",
         }
 
-    def index(self, settings: DataSettings) -> Held:
-        format_name = recognise(self.root, settings)
-        dataset = read_dataset(self.root, format_name, settings)
-        for notice in dataset.notices:
-            say(notice)
-        raise_together(dataset.faults, "`make audit` checks the frames as well.")
-        return build_index(dataset, format_name)
+    def read(self, settings: DataSettings) -> tuple[str, Dataset]:
+        """With the name of its format."""
+        name = recognise(self.root, settings)
+        return name, read_dataset(self.root, name, settings)
 
 
-def build_index(dataset: Dataset, format_name: str) -> Held:
+def build_index(format_name: str, dataset: Dataset) -> Held:
     questions: dict[str, list[Question]] = defaultdict(list)
     shots: dict[str, list[Shot]] = defaultdict(list)
     for question in dataset.questions:

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from storyqa.features import sample
 from storyqa.features.datasets import about_dataset
-from storyqa.features.faults import Fault, UserError
+from storyqa.features.faults import Fault, UserError, raise_together
 from storyqa.features.records import About
 from storyqa.features.shards import DamagedShardError, Records, Shard
 from storyqa.model.example import STREAMS
 from storyqa.pipeline.config import Settings, set_key
-from storyqa.pipeline.runtime.progress import progress_bar, say_once
+from storyqa.pipeline.runtime.progress import progress_bar, say, say_once
 from storyqa.pipeline.stages.encoders import Encoders, Inputs
-from storyqa.pipeline.stages.index import DataSource, Summary
+from storyqa.pipeline.stages.index import DataSource, Summary, build_index
 from storyqa.pipeline.stages.stage import Coverage, Job, Stage, all_stages
 from storyqa.pipeline.store.migrations import LATER_INPUTS
 from storyqa.pipeline.store.sets import FeatureSet, feature_sets, index_path
@@ -66,7 +66,11 @@ class Plan(Job):
                 f"The index for these data settings is {why[0]}, and the raw data is not in "
                 f"{self.source.root}. Run `make features DATA=FOLDER`."
             )
-        return self.source.index(self.settings.data)
+        format_name, dataset = self.source.read(self.settings.data)
+        for notice in dataset.notices:
+            say(notice)
+        raise_together(dataset.faults, "`make audit` checks the frames as well.")
+        return build_index(format_name, dataset)
 
     @cached_property
     def inventory(self) -> Summary:  # type: ignore[override]
@@ -102,8 +106,10 @@ class Plan(Job):
         return [earlier for earlier in self.stages if earlier.gives in stage.needs]
 
     def made_with(self, stage: Stage) -> Inputs:
-        earlier = [self.made_with(one).items() for one in self.upstream(stage)]
-        return {**dict(item for items in earlier for item in items), **stage.made_with(self)}
+        inputs: Inputs = {}
+        for earlier in self.upstream(stage):
+            inputs |= self.made_with(earlier)
+        return inputs | stage.made_with(self)
 
     def feature_set(self, stage: Stage) -> FeatureSet:
         return FeatureSet(self.work, stage.name, set_key(self.settings.data, self.made_with(stage)))
@@ -115,7 +121,9 @@ class Plan(Job):
         with progress_bar("Checking files", len(self.groups), "shard", leave=False) as bar:
             for group, contents in self.inventory.groups.items():
                 if (own := stage.inputs(self, group, contents)) is not None:
-                    inherited = {k: v for one in earlier for k, v in one.get(group, {}).items()}
+                    inherited: Inputs = {}
+                    for one in earlier:
+                        inherited |= one.get(group, {})
                     wanted[group] = inherited | own | made_with
                 bar.update()
         return wanted
