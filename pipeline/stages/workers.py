@@ -1,4 +1,4 @@
-"""Spreads work on frames over cores, GPUs or a Dask cluster, through joblib.
+"""Spreads work on frames over cores, GPUs or a Dask cluster.
 
 Workers only compute. The process that holds the work folder's lock writes every shard, so a worker
 may be killed at any moment, and needs no access to that folder.
@@ -7,8 +7,9 @@ may be killed at any moment, and needs no access to that folder.
 import itertools
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,10 @@ from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.encoders import EncoderSpec
 from storyqa.pipeline.stages.reuse import ShotStage
 from storyqa.pipeline.stages.stage import Job
+
+_Done = tuple[str, list[Any]]  # the encoder's precision, and its results
+_Work = Callable[[Sequence[Frame]], _Done]
+_Results = Generator[_Done, None, None]
 
 _FRAMES_IN_A_TASK = {"cpu": 32, "cuda": 384}
 
@@ -68,7 +73,7 @@ def apply_to_frames(stage: ShotStage, job: Job, frames: Sequence[Frame]) -> Iter
     spread = _on_cluster if runtime.cluster else _in_threads
     with (
         progress_bar(stage.label, len(frames), stage.unit) as bar,
-        spread(work, tasks, runtime) as results,
+        closing(spread(work, tasks, runtime)) as results,
     ):
         for precision, own in results:
             job.precisions[stage.name].add(precision)
@@ -86,41 +91,20 @@ def _tasks(frames: Sequence[Frame], size: int) -> list[list[Frame]]:
     return tasks
 
 
-_Done = tuple[str, list[Any]]  # the encoder's precision, and its results
-_Work = Callable[[Sequence[Frame]], _Done]
-
-
-@contextmanager
-def _in_threads(
-    work: _Work, tasks: Sequence[Sequence[Frame]], runtime: RuntimeSettings
-) -> Iterator[Iterator[_Done]]:
+def _in_threads(work: _Work, tasks: list[list[Frame]], runtime: RuntimeSettings) -> _Results:
     """Decoding and torch both release the GIL, and threads share one copy of the weights."""
     cores = hardware.cores(runtime)
     jobs, threads_before = min(cores, len(tasks)), torch.get_num_threads()
-    running, abandoned = threading.Semaphore(jobs), threading.Event()
-
-    def unless_abandoned(frames: Sequence[Frame]) -> _Done:
-        # OpenMP counts for each thread apart, and oneDNN's operators would take every core in each.
-        torch.set_num_threads(cores // jobs)
-        with running:
-            return ("", []) if abandoned.is_set() else work(frames)
-
+    # OpenMP counts for each thread apart, and oneDNN's operators would take every core in each.
+    pool = ThreadPoolExecutor(jobs, initializer=torch.set_num_threads, initargs=(cores // jobs,))
     try:
-        with _parallel(unless_abandoned, tasks, n_jobs=jobs, backend="threading") as results:
-            yield results
+        yield from pool.map(work, tasks)
     finally:
-        # Python aborts if it exits while a thread is inside torch.
-        abandoned.set()
-        for _ in range(jobs):
-            running.acquire()
-        running.release(jobs)
+        pool.shutdown(cancel_futures=True)  # Python aborts if it exits with a thread inside torch
         torch.set_num_threads(threads_before)
 
 
-@contextmanager
-def _on_cluster(
-    work: _Work, tasks: Sequence[Sequence[Frame]], runtime: RuntimeSettings
-) -> Iterator[Iterator[_Done]]:
+def _on_cluster(work: _Work, tasks: list[list[Frame]], runtime: RuntimeSettings) -> _Results:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -129,29 +113,14 @@ def _on_cluster(
         client = Client(runtime.cluster, timeout=15)
     except (OSError, ValueError) as error:
         raise UserError(f"No Dask scheduler answers at {runtime.cluster}: {error}") from None
-    with client, _parallel(work, tasks, n_jobs=-1, backend="dask") as results:
+    with client, joblib.parallel_config("dask"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="joblib")  # of tasks that an error left undone
+        parallel = joblib.Parallel(n_jobs=-1, return_as="generator", batch_size=1)
         try:
-            yield results
+            yield from parallel(joblib.delayed(work)(frames) for frames in tasks)
         except KilledWorker as error:
-            raise UserError(
-                f"Workers keep dying on one task. Give them more memory. {error}"
-            ) from None
-
-
-@contextmanager
-def _parallel(
-    work: _Work, tasks: Sequence[Sequence[Frame]], **options: Any
-) -> Iterator[Iterator[_Done]]:
-    with (
-        joblib.parallel_config(**options),
-        joblib.Parallel(return_as="generator", batch_size=1) as parallel,
-    ):
-        results = parallel(joblib.delayed(work)(frames) for frames in tasks)
-        try:
-            yield results
-        finally:
-            with warnings.catch_warnings(action="ignore"):  # of tasks that an error left undone
-                results.close()
+            advice = "Workers keep dying on one task. Give them more memory."
+            raise UserError(f"{advice} {error}") from None
 
 
 def _apply(encoder: _Encoder, root: Path, frames: Sequence[Frame], **options: Any) -> _Done:
