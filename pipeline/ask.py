@@ -20,14 +20,14 @@ from storyqa.features.media.parsing import parse_seconds
 from storyqa.features.records import Dataset, Question
 from storyqa.model.example import Example
 from storyqa.model.settings import StreamSettings
-from storyqa.pipeline.asking.answer import Answer, Moment, notes_on_limits, notes_on_streams
-from storyqa.pipeline.asking.page import checked_page, write_answers
+from storyqa.pipeline.asking.answer import Answer, Moment, notes_on
 from storyqa.pipeline.asking.saving import save_annotations
 from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable, writable
 from storyqa.pipeline.config import RuntimeSettings, Settings
 from storyqa.pipeline.layers import layered, scoring_settings
 from storyqa.pipeline.models.builder import builder_for
-from storyqa.pipeline.report.cards import Cards, with_a_still
+from storyqa.pipeline.report.cards import Cards
+from storyqa.pipeline.report.page import checked_page, write_answers
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.encoders import Encoders
 from storyqa.pipeline.stages.film import Companions, Film, Query, Shelf
@@ -96,11 +96,13 @@ class Answerer:
             raise UserError("Give the options as a list of strings.")
         path = _existing(video)
         place = path.name, "the question"
-        span = [
-            None if time is None else parse_seconds(str(time), name, *place)
-            for name, time in (("start", start), ("end", end))
-        ]
-        query = Query(question, tuple(options), span[0], span[1], *place)
+        query = Query(
+            question,
+            tuple(options),
+            None if start is None else parse_seconds(str(start), "start", *place),
+            None if end is None else parse_seconds(str(end), "end", *place),
+            *place,
+        )
         [answer] = self._answer({path: [query]}, _companions(subtitles, boxes, cast), None, report)
         return answer
 
@@ -150,26 +152,24 @@ class Answerer:
     ) -> Iterator[Answer]:
         page = checked_page(writable(report)) if report else None
         cards = Cards() if page else None
-        checks, asked = Dataset(), dict[Film, list[Question]]()
-        for film, own in zip(
-            self._shelf.open(list(queries), named, folder), queries.values(), strict=True
-        ):
+        films = self._shelf.open(list(queries), named, folder)
+        checks, asked = Dataset(), {film: list[Question]() for film in films}
+        for film, own in zip(films, queries.values(), strict=True):
             for number, query in enumerate(own):
                 with checks.collecting_faults():
-                    asked.setdefault(film, []).append(film.question(number, query))
+                    asked[film].append(film.question(number, query))
         raise_together(checks.faults, subject="The input")
 
-        answers, total = [], sum(map(len, asked.values()))
+        total = sum(map(len, asked.values()))
         with progress_bar("Asking", total, "question", disable=total < 2) as bar:
-            while asked:  # so that one film's vectors are let go before the next one's are read
-                film = next(iter(asked))
-                for answer in self._answers_on(film, asked.pop(film), cards):
-                    answers.append(answer)
+            for film, questions in asked.items():
+                for answer in self._answers_on(film, questions, cards):
                     yield answer
                     bar.update()
+                film.made.clear()  # its vectors go before the next film's are read
         if page and cards:
             weighing = next(iter(self._models.values())).evidence_meaning
-            write_answers(page, cards, answers, self._settings, weighing)
+            write_answers(page, cards, self._settings, self.model_name, weighing)
 
     def _answers_on(
         self, film: Film, questions: Sequence[Question], cards: Cards | None
@@ -182,31 +182,18 @@ class Answerer:
         items, shared = film.items(questions), film.stage_notes()
         if film.has_lines and not settings.streams.subtitles:
             shared.append("this model does not read the clip's subtitles.")
+        encoded = film.counts["crops_encoded"] + film.counts["frames_encoded"]
         from storyqa.pipeline.scoring.predict import answer_alone
 
-        for question, example in items:
-            model = self._model(film, example)
-            probabilities, choice, evidence = answer_alone(
-                model, question, example, settings.runtime
-            )
+        for item in items:
+            model = self._model(film, item.example)
+            probabilities, choice, evidence = answer_alone(model, *item, settings.runtime)
+            own = notes_on(item.example, settings, bool(self._checkpoint))
+            notes = [f"Note: {note}" for note in shared + own]
             if cards:
-                shown = with_a_still(example, evidence)
-                cards.add(
-                    film.source.root, [(question, example)], [(probabilities, choice)], [shown]
-                )
-            lacks = notes_on_streams(example, settings, bool(self._checkpoint))
-            yield Answer(
-                list(question.options),
-                probabilities,
-                choice,
-                list(map(Moment.of, evidence)),
-                [
-                    f"Note: {note}"
-                    for note in (*shared, *lacks, *notes_on_limits(example, settings))
-                ],
-                film.counts["crops_encoded"] + film.counts["frames_encoded"],
-                self.model_name,
-            )
+                cards.add_answer(film.source.root, item, (probabilities, choice), evidence, notes)
+            options, moments = list(item.question.options), list(map(Moment.of, evidence))
+            yield Answer(options, probabilities, choice, moments, notes, encoded, self.model_name)
 
     def _model(self, film: Film, example: Example) -> "Scorer":
         from storyqa.pipeline.models.construction import load_model, untrained_model
@@ -215,9 +202,8 @@ class Answerer:
         settings = self._settings
         if example.boxes and not (example.subtitles or example.meta):  # no reader need be loaded
             settings = settings.without(["subtitles", "meta"])
-        if (
-            key := self._checkpoint or (settings.streams, example.vectors.shape[1])
-        ) not in self._models:
+        key = self._checkpoint or (settings.streams, example.vectors.shape[1])
+        if key not in self._models:
             if self._checkpoint:
                 model = load_model(self._checkpoint, self._settings)
             else:
@@ -242,8 +228,11 @@ class Answerer:
 def _companions(
     subtitles: Pathlike | None, boxes: Pathlike | None, cast: Pathlike | None
 ) -> Companions:
-    files = [_existing(name) if name else None for name in (subtitles, boxes)]
-    return Companions(files[0], files[1], _existing(cast, Path.is_dir, "folder") if cast else None)
+    return Companions(
+        _existing(subtitles) if subtitles else None,
+        _existing(boxes) if boxes else None,
+        _existing(cast, Path.is_dir, "folder") if cast else None,
+    )
 
 
 def _existing(

@@ -37,6 +37,11 @@ class Moment(Struct):
             stream, segment.start, segment.end, weight, segment.text, segment.character, rect
         )
 
+    def __str__(self) -> str:
+        place = f" at {tuple(map(round, self.rect))}" if self.rect else ""
+        shown = self.text or f"{self.character or 'the whole frame'}{place}"
+        return f"  {self.attention:4.0%}  {clock(self.start):>7}  {self.stream:9}  {shown}"
+
 
 class Answer(Struct):
     options: list[str]
@@ -48,41 +53,34 @@ class Answer(Struct):
     model: str = ""  # a run's folder, or the preset that answered untrained
 
     def __str__(self) -> str:
-        lines = [
-            f"{'>' if number == self.prediction else ' '} {probability:6.1%}  {option}"
-            for number, (option, probability) in enumerate(
-                zip(self.options, self.probabilities, strict=True)
-            )
-        ]
+        lines = []
+        for number, option in enumerate(self.options):
+            mark = ">" if number == self.prediction else " "
+            lines.append(f"{mark} {self.probabilities[number]:6.1%}  {option}")
         if self.moments:
             lines.append("\nWhat it went by, with the share of its attention:")
-        for moment in (
-            one for one in self.moments if one.attention >= _LEAST_SHOWN or not one.text
-        ):
-            place = f" at {tuple(map(round, moment.rect))}" if moment.rect else ""
-            shown = moment.text or f"{moment.character or 'the whole frame'}{place}"
-            lines.append(
-                f"  {moment.attention:4.0%}  {clock(moment.start):>7}  {moment.stream:9}  {shown}"
-            )
+        lines += [str(one) for one in self.moments if one.attention >= _LEAST_SHOWN or not one.text]
         return "\n".join([*lines, *self.notes, f"Answered by {self.model}."])
 
 
-def notes_on_streams(example: Example, settings: Settings, is_trained: bool) -> list[str]:
+def notes_on(example: Example, settings: Settings, is_trained: bool) -> list[str]:
     present = dict(zip(STREAMS, example.streams, strict=True))
-    lacking = [s for s in STREAMS if getattr(settings.streams, s) and not present[s]]
+    lacking, notes = [stream for stream in settings.streams.on if not present[stream]], []
     if is_trained:
-        return [f"the run was trained with {s}, and this clip has {_LACKS[s]}." for s in lacking]
-    return ["this clip has no subtitles (--subtitles)."] if "subtitles" in lacking else []
+        notes = [f"the run was trained with {s}, and this clip has {_LACKS[s]}." for s in lacking]
+    elif "subtitles" in lacking:
+        notes = ["this clip has no subtitles (--subtitles)."]
+    return notes + _notes_on_limits(example, settings)
 
 
-def notes_on_limits(example: Example, settings: Settings) -> list[str]:
+def _notes_on_limits(example: Example, settings: Settings) -> list[str]:
     builder, limits = builder_for(settings), settings.model
     if builder.searches:
         lines = [*example.subtitles, *example.meta]
-        searched = (
-            f"it searched all {counted(len(lines), 'line')}, and read the {limits.max_tokens}"
+        note = (
+            f"it searched all {counted(len(lines), 'line')}, and read the {limits.max_tokens} "
+            "tokens that fit the question best (model.max_tokens)."
         )
-        note = f"{searched} tokens that fit the question best (model.max_tokens)."
         return [note] if token_count(lines) > limits.max_tokens else []
     kept = builder.within_limits(example, settings)
     meta = example.meta if settings.story.time else distinct(example.meta)

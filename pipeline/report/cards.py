@@ -11,14 +11,16 @@ from typing import Any
 from storyqa.features.faults import Fault
 from storyqa.features.media.frames import read_frames
 from storyqa.features.pictures import Picture, visible_part
-from storyqa.features.records import Frame, Question
-from storyqa.model.example import Evidence, Example
+from storyqa.features.records import Frame
+from storyqa.model.example import Evidence
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.scoring.metrics import level_title
+from storyqa.pipeline.stages.examples import Item
 
 _MOST_PICTURES = 4000  # about 6 kB each; past this, questions get fewer than three
 _THUMBNAIL = 288, 216
 
+Chosen = tuple[list[float], int]  # the probabilities, and the prediction
 Script = tuple[tuple[str, float, str], ...]  # each line's stream, time and text
 Drawn = dict[tuple[str, float], tuple[int, int, int]]  # a frame's picture, width and height
 
@@ -33,8 +35,8 @@ class Cards:
     def add(
         self,
         root: Path,
-        items: Iterable[tuple[Question, Example]],
-        choices: Sequence[tuple[list[float], int]],
+        items: Iterable[Item],
+        choices: Sequence[Chosen],
         evidence: Sequence[Sequence[Evidence]],
     ) -> None:
         boxes = [[one.segment.origin for one in own if one.stream == "video"] for own in evidence]
@@ -60,6 +62,17 @@ class Cards:
                 }
             )
 
+    def add_answer(
+        self, root: Path, item: Item, chosen: Chosen, evidence: list[Evidence], notes: list[str]
+    ) -> None:
+        """If the model went by lines, the frame at the best one comes first. It has no weight."""
+        if evidence and item.example.boxes and evidence[0].stream != "video":
+            middle = (evidence[0].segment.start + evidence[0].segment.end) / 2
+            nearest = min(item.example.boxes, key=lambda box: abs(box.start - middle))
+            evidence = [Evidence("video", nearest, math.nan), *evidence]  # JSON holds that as null
+        self.add(root, [item], [chosen], [evidence])
+        self.questions[-1].update(id=str(len(self.questions)), level="", notes=notes)
+
     def content(self) -> dict[str, Any]:
         scripts = list(self._scripts)
         return {"questions": self.questions, "scripts": scripts, "pictures": self._pictures}
@@ -78,15 +91,6 @@ class Cards:
                     thumbnail.save(content, "JPEG", quality=60)
                     self._pictures.append(base64.b64encode(content.getvalue()).decode())
         return drawn
-
-
-def with_a_still(example: Example, evidence: Sequence[Evidence]) -> list[Evidence]:
-    """If the model went by lines, the frame at the best one comes first. It has no weight."""
-    if not (evidence and example.boxes) or evidence[0].stream == "video":
-        return list(evidence)
-    middle = (evidence[0].segment.start + evidence[0].segment.end) / 2
-    nearest = min(example.boxes, key=lambda box: abs(box.start - middle))
-    return [Evidence("video", nearest, math.nan), *evidence]  # JSON holds that as null
 
 
 def choice(probabilities: Sequence[float], prediction: int) -> dict[str, Any]:

@@ -102,8 +102,10 @@ def _accuracy(
 def _controls(evaluation: Evaluation, metrics: Metrics) -> list[tuple[str, list[float | None]]]:
     """A cell is None where the control found nothing to change."""
     altered = {name: own for name, own in metrics.controls.items() if name not in REFERENCES}
+    if not altered:
+        return []
     touched = set()
-    for question, example in evaluation.split if altered else ():
+    for question, example in evaluation.split:
         streams = dict(zip(STREAMS, example.streams, strict=True))
         names = [SWAPPED.format(stream) for stream, own in streams.items() if own]
         if any(len({one.start for one in own}) > 1 for own in streams.values()):

@@ -9,11 +9,37 @@ from string import Template
 
 import msgspec
 
+from storyqa.features.faults import UserError
 from storyqa.features.files import write_file
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.layers import model_name
+from storyqa.pipeline.report.cards import Cards
 
+_SIGNATURE = b'<meta name="generator" content="storyqa">'
 _SCRIPTS = ("elements.js", "charts.js", "tables.js", "cards.js", "browser.js")
+
+
+def checked_page(path: Path) -> Path:
+    """A page of storyqa's may be replaced, and no other file."""
+    if not path.exists():
+        return path
+    with path.open("rb") as file:
+        if _SIGNATURE in file.read(256):
+            return path
+    raise UserError(f"{path} is not a report, and would be replaced. Name another file.")
+
+
+def write_answers(path: Path, cards: Cards, settings: Settings, name: str, weighing: str) -> None:
+    """The page of `ask`, which has the cards alone. `name` is that of the model."""
+    clips = list(dict.fromkeys(card["clip"] for card in cards.questions))
+    content = {
+        "title": clips[0] if len(clips) == 1 else f"{len(clips):,} videos",
+        "facts": [("Model", f"{describe_model(settings)}. Answered by {Path(name).name}.")],
+        "terms": "Share it only if you may share the video.",
+        "settings": settings.portable().as_toml().decode(),
+        "weighing": weighing,
+    }
+    write_page(path, content | cards.content())
 
 
 def write_page(path: Path, content: Mapping[str, object]) -> None:

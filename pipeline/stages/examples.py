@@ -43,13 +43,14 @@ def read_item(
     notes = text.notes(key, tokens.QuestionNotes)
     question, shots = notes.question, []
     ids = dict(_cut((question.text, *question.options), text.rows(key), notes.lengths))
-    for shot in map(tokens.shot_key, question.shots if streams.subtitles or streams.meta else ()):
-        if (own := text.notes(shot, tokens.ShotNotes)).lengths:
-            ids.update(_cut(own.text.pieces(), text.rows(shot), own.lengths))
-            shots.append(own.text)
-    example = replace(
-        text_example(question, shots, ids, streams), decode=partial(read_pixels, root)
-    )
+    if streams.subtitles or streams.meta:
+        for shot in map(tokens.shot_key, question.shots):
+            own = text.notes(shot, tokens.ShotNotes)
+            if own.lengths:
+                ids.update(_cut(own.text.pieces(), text.rows(shot), own.lengths))
+                shots.append(own.text)
+    example = text_example(question, shots, ids, streams)
+    example = replace(example, decode=partial(read_pixels, root))
     for stage, records in others:
         example = stage.read(example, question, records)
     return Item(question, example)

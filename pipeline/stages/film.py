@@ -64,7 +64,7 @@ class Film(Job):
             spoken=[name] if name in found.spoken else [],
             boxes_from_detector=found.boxes_from_detector and name not in found.boxed,
         )
-        self._made: dict[str, Held] = {}
+        self.made: dict[str, Held] = {}
 
     def question(self, number: int, query: Query) -> Question:
         """Raises a fault if it cannot be asked."""
@@ -84,21 +84,20 @@ class Film(Job):
         """Each question with its clip. Only the shots that they are about are encoded."""
         shots = sorted({shot for question in questions for shot in question.shots})
         self._run(self.stages, questions, shots)
-        made = [(stage, self._made[stage.name]) for stage in self.stages]
-        text, streams, root = self._made[TOKENS.name], self.settings.streams, self.source.root
+        made = [(stage, self.made[stage.name]) for stage in self.stages]
+        text, streams, root = self.made[TOKENS.name], self.settings.streams, self.source.root
         return (
             read_item(question_key(q.split, q.id), text, made, streams, root) for q in questions
         )
 
     def annotate(self) -> None:
         """Finds the speech and the people of the whole film, for `text` and `shots` to give."""
-        makers = [
-            one for one in self.stages if one.gives in ("subtitles", "people", "looks", "names")
-        ]
+        annotations = "subtitles", "people", "looks", "names"
+        makers = [stage for stage in self.stages if stage.gives in annotations]
         self._run(makers, [], list(self._scene.shots))
 
     def records(self, stage: Stage, group: str) -> Records | None:
-        return self._made.get(stage.name)
+        return self.made.get(stage.name)
 
     def folders(self, stage: Stage) -> list[Path]:
         encoder = fingerprint(stage.made_with(self))[:10]
@@ -111,20 +110,21 @@ class Film(Job):
     def _run(
         self, stages: Sequence[Stage], questions: Sequence[Question], shots: Sequence[str]
     ) -> None:
-        own = self._scene.shots
-        self.index = index_records(_GROUP, questions, [own[shot] for shot in shots])
+        self.index = index_records(_GROUP, questions, [self._scene.shots[shot] for shot in shots])
         announce_downloads(self.encoders.downloads(one.encoder for one in stages if one.encoder))
         with writing_shards(self._folder):
             # An encoder that cannot be had, or cannot work, is refused before any work is done.
             for stage in stages:
-                if stage.encoder and self.encoders.location(stage.encoder):
-                    if not (folder := self.folders(stage)[0]).exists():
+                if stage.encoder:
+                    self.encoders.location(stage.encoder)  # its digest names the folder
+                    [folder] = self.folders(stage)
+                    if not folder.exists():
                         self.load(stage.encoder)
                         folder.mkdir()
                     join_parts(folder)
             self.source.stamps.save()
             for stage in stages:
-                self._made[stage.name] = Held(dict(stage.build(self, self.groups))[_GROUP])
+                self.made[stage.name] = Held(dict(stage.build(self, self.groups))[_GROUP])
 
 
 class Shelf(NamedTuple):

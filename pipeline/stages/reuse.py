@@ -28,6 +28,7 @@ from storyqa.pipeline.stages.stage import Built, Contents, Job, Stage
 
 # A text record's notes: each question, option or line, with the texts that stand for it.
 TextNotes = list[tuple[str, list[str]]]
+_Place = tuple[Path, str, int, int]  # a file, a record's key, which share of it, and of how many
 
 _SAVE_EVERY_SECONDS = 20.0
 _MOST_PARTS = 16
@@ -44,9 +45,7 @@ class Store:
     ) -> None:
         self._folders, self._made_with = job.folders(stage), stage.made_with(job)
         self._wanted, self._contents, self._precision = wanted, contents, job.precisions[stage.name]
-        self._places: dict[
-            str, tuple[Path, str, int, int]
-        ] = {}  # the key, the share and the shares
+        self._places: dict[str, _Place] = {}
         self._unsaved: dict[str, Record] = {}
         self._saved = time.monotonic()
         # A finished shard stays open, since it may be replaced before its records are taken.
@@ -82,7 +81,9 @@ class Store:
         self._unsaved, self._saved = {}, time.monotonic()
 
     def _look_through(self, shard: Shard) -> None:
-        for key, notes in shard.all_notes() if shard.is_made_with(self._made_with) else ():
+        if not shard.is_made_with(self._made_with):
+            return
+        for key, notes in shard.all_notes():
             held = self._contents(notes)
             if not any(one in self._wanted and one not in self for one in held):
                 continue
@@ -237,8 +238,11 @@ class TextStage(Stage):
 
     def read(self, example: Example, question: Question, records: Records) -> Example:
         (_, asked), *options = _parts(records, question_key(question.split, question.id))
-        keys = map(shot_key, question.shots if example.subtitles or example.meta else ())
-        lines = dict(part for key in keys if key in records for part in _parts(records, key))
+        lines: dict[str, NDArray[np.float32]] = {}
+        if example.subtitles or example.meta:
+            for key in map(shot_key, question.shots):
+                if key in records:
+                    lines.update(_parts(records, key))
 
         def given(segment: Segment, rows: NDArray[np.float32]) -> Segment:
             return segment._replace(vectors={**segment.vectors, self.name: rows})
@@ -274,6 +278,7 @@ def _text_contents(notes: bytes) -> list[str]:
 
 
 def _parts(records: Records, key: str) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    rows, start = records.rows(key).astype(np.float32), 0
+    rows = records.rows(key).astype(np.float32)
     for whole, texts in records.notes(key, TextNotes):
-        yield whole, rows[start : (start := start + len(texts))]
+        yield whole, rows[: len(texts)]
+        rows = rows[len(texts) :]

@@ -14,13 +14,7 @@ from storyqa.features.files import fingerprint
 from storyqa.features.pictures import PictureNotes, whole_vectors
 from storyqa.features.records import Label, Question, label_order
 from storyqa.features.shards import Header, Shard
-from storyqa.features.tokens import (
-    CATALOG,
-    CatalogEntry,
-    QuestionNotes,
-    question_key,
-    shot_key,
-)
+from storyqa.features.tokens import CATALOG, CatalogEntry, QuestionNotes, question_key, shot_key
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.stages.examples import Item, read_item
 from storyqa.pipeline.stages.plan import Plan
@@ -60,9 +54,10 @@ class Split:
         # Opened now, so that a later rebuild is noticed.
         self._stages_of: dict[str, list[Stage]] = defaultdict(list)
         for stage in (all_stages()[one.stage] for one in sets):
-            for shard in self._sets[stage.name].shard_names() if stage.is_read else ():
-                self._shard(stage.name, shard)
-                self._stages_of[shard].append(stage)
+            if stage.is_read:
+                for shard in self._sets[stage.name].shard_names():
+                    self._shard(stage.name, shard)
+                    self._stages_of[shard].append(stage)
 
     @classmethod
     def of(cls, plan: Plan, name: str, settings: Settings | None = None) -> "Split":
@@ -101,8 +96,10 @@ class Split:
         """Of these questions and their clips, and of nothing else in the shards."""
         checksums, streams = [], self.settings.streams
         for shard, questions, shots in self._by_shard():
-            text = map(shot_key, shots if streams.subtitles or streams.meta else ())
-            own = list(map(self._shard("tokens", shard).notes_checksum, [*questions, *text]))
+            keys = list(questions)
+            if streams.subtitles or streams.meta:
+                keys += map(shot_key, shots)
+            own = list(map(self._shard("tokens", shard).notes_checksum, keys))
             for stage, opened in self._read(shard):
                 own += map(opened.notes_checksum, stage.keys(opened, questions, shots))
             checksums.append(fingerprint(own))
@@ -112,8 +109,9 @@ class Split:
         """Those of each shot that a question is about, once."""
         for shard, questions, shots in self._by_shard():
             for stage, opened in self._read(shard):
-                for key in stage.keys(opened, questions, shots) if stage.gives == "video" else ():
-                    yield whole_vectors(opened.notes(key, PictureNotes), opened.rows(key))
+                if stage.gives == "video":
+                    for key in stage.keys(opened, questions, shots):
+                        yield whole_vectors(opened.notes(key, PictureNotes), opened.rows(key))
 
     def _read(self, shard: str) -> list[tuple[Stage, Shard]]:
         return [(stage, self._shard(stage.name, shard)) for stage in self._stages_of[shard]]

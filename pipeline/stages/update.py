@@ -52,9 +52,8 @@ def update_for_run(plan: Plan, allow_empty_streams: bool = False) -> None:
 
 def status(plan: Plan) -> Stale:
     """Writes nothing."""
-    why = plan.index_reasons()
     stale = {stage.name: plan.stale(stage, plan.wanted(stage)) for stage in plan.stages}
-    return {"index": {"index": why} if why else {}, **stale}
+    return _stale_index(plan) | stale
 
 
 def require_fresh(plan: Plan, allow_empty_streams: bool = False, builds: bool = True) -> None:
@@ -97,8 +96,10 @@ def try_encoders(plan: Plan, stages: Sequence[Stage]) -> None:
             continue
         is_new = encoders.is_new(spec)
         # What a download brings need not be what was recorded under that name.
-        may_differ = is_new or not encoders.is_here(spec)
-        if may_differ and (wanted := plan.wanted(stage)) and (is_new or plan.stale(stage, wanted)):
+        if not is_new and encoders.is_here(spec):
+            continue
+        wanted = plan.wanted(stage)
+        if wanted and (is_new or plan.stale(stage, wanted)):
             untried.append(spec)
     announce_downloads(encoders.downloads(untried))
     for spec in untried:
@@ -109,22 +110,24 @@ def _update(plan: Plan, only: Collection[str], recorded: Settings | None) -> Sta
     """The caller holds the lock."""
     if not plan.source.is_present:
         raise UserError(f"The dataset is no longer in {plan.source.root}. Name it: DATA=FOLDER.")
+    stages = _with_upstream(plan, only)
     try:
-        stages = _with_upstream(plan, only)
         try_encoders(plan, stages)
-        why = plan.index_reasons()
-        rebuilt: Stale = {"index": {"index": why} if why else {}}
+        rebuilt = _stale_index(plan)
         say(describe("index", rebuilt["index"]))
-        if why and isinstance(plan.index, Held):
+        if rebuilt["index"] and isinstance(plan.index, Held):
             path = sets.index_path(plan.work, plan.settings.data)
             write_shard(path, plan.index_inputs, plan.index)
             plan.index = Shard(path)  # what stages need, they read group by group
         _record(plan, stages, recorded)
-        for stage in stages:
-            rebuilt[stage.name] = _build(plan, stage)
+        return rebuilt | {stage.name: _build(plan, stage) for stage in stages}
     finally:
         plan.source.stamps.save()
-    return rebuilt
+
+
+def _stale_index(plan: Plan) -> Stale:
+    why = plan.index_reasons()
+    return {"index": {"index": why} if why else {}}
 
 
 def _build(plan: Plan, stage: Stage) -> dict[str, list[str]]:
