@@ -95,6 +95,7 @@ class Inventory(Struct, kw_only=True):
     boxes_from_detector: bool = False
     is_sample: bool = False  # `storyqa sample` wrote it
     boxed: list[str] = []  # videos that need no detector even so, since a table gives their boxes
+    named: list[str] = []  # those of them in which the table names anyone
     spoken: list[str] = []  # videos with sound and no subtitles
     cast: dict[str, list[str]] = {}  # each name's pictures, relative to the dataset
     absent: list[str] = []  # streams that this kind of dataset may lack, and has no file for

@@ -214,6 +214,8 @@ class Library:
             remedy = "Give times in seconds, not frames"
             raise FaultError(self.dataset.files["video"], "", problem, remedy)
         self.dataset.boxed.append(source)
+        if any(box.name for frame in frames for box in frame.boxes):
+            self.dataset.named.append(source)
         whole = sampled if self._settings.boxes == "given" else []
         return sorted(whole + frames, key=lambda frame: frame.time)
 

@@ -138,3 +138,12 @@ def test_save_lists_its_downloads_before_it_fetches_them(films, tmp_path, monkey
     answerer = Answerer(configs=[str(films.config)], sets=sets)
     with pytest.raises(UserError, match=r"^some/detector$"):
         answerer.save(films.data / "videos/film.mp4", tmp_path / "drafts")
+
+
+def test_a_table_that_names_anyone_anywhere_in_a_film_has_the_last_word(films, monkeypatch):
+    monkeypatch.setattr(people, "name_people", lambda rows, *_: ["Ann"] * len(rows))
+    rows = ["video,time,left,top,right,bottom,name", "film,2,0,0,30,30,", "film,25,5,5,40,40,Bo"]
+    (films.data / "boxes.csv").write_text("\n".join(rows))
+    evaluated(films, "0,9")
+    boxes = load_split(films.work, "val")[0].example.boxes
+    assert [box.character for box in boxes if box.origin.rect] == ["#1"]

@@ -97,7 +97,7 @@ class Cast(Stage):
     def inputs(self, job: Job, group: str, contents: Contents) -> Inputs | None:
         if not contents.sources:
             return None
-        inputs = {"the questions' spans": contents.questions}
+        inputs = {"the questions' spans": fingerprint(contents.questions, job.inventory.named)}
         if job.source.is_present:
             cast = {n: [*job.source.digests(own).values()] for n, own in job.inventory.cast.items()}
             inputs["the cast"] = fingerprint(cast)
@@ -107,8 +107,9 @@ class Cast(Stage):
         cast, likeness = _cast_vectors(job), job.settings.encoders.cast_likeness
         for group in groups:
             looks, records = job.records(LOOKS, group) or Held(), dict[str, list[Picture]]()
-            for _, shots in groupby(LOOKS.shots(job, group), lambda shot: shot.scene):
-                records |= _named([shot.id for shot in shots], looks, cast, likeness)
+            for video, shots in groupby(LOOKS.shots(job, group), lambda shot: shot.scene):
+                if video not in job.inventory.named:  # or else the table has the last word on all
+                    records |= _named([shot.id for shot in shots], looks, cast, likeness)
             for question in (question for question in job.questions(group) if question.span):
                 own = _named([s for s in question.shots if s in records], looks, cast, likeness)
                 if any(named != records[shot] for shot, named in own.items()):
@@ -147,10 +148,10 @@ def _names(records: Records, keys: Sequence[str]) -> dict[tuple[float, Rect | No
 def _named(
     shots: Sequence[str], looks: Records, cast: Mapping[str, Floats], likeness: float
 ) -> dict[str, list[Picture]]:
-    """Of one video. If a table names anyone in it, the table has the last word on all."""
+    """Of one video."""
     notes = {shot: looks.notes(shot, PictureNotes) for shot in shots}
     rows = [row for own in notes.values() for row in own.rows]
-    if not rows or any(row.name for row in rows):
+    if not rows:
         return {}
     vectors = np.vstack([stored_vectors(own, looks.rows(shot)) for shot, own in notes.items()])
     names = iter(name_people(rows, vectors, cast, likeness))
