@@ -1,9 +1,7 @@
 """A table of questions on videos, and the same table with its answers."""
 
-import csv
 import io
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, time, timedelta
@@ -26,6 +24,7 @@ from storyqa.features.records import Dataset, tidy
 from storyqa.features.settings import DataSettings
 from storyqa.pipeline.asking.answer import Answer
 from storyqa.pipeline.runtime.progress import clock, counted, say
+from storyqa.pipeline.runtime.tables import csv_text
 from storyqa.pipeline.scoring.metrics import Scores, level_title, tally
 from storyqa.pipeline.stages.film import Query
 
@@ -33,7 +32,6 @@ MAX_QUESTIONS = 100_000
 
 _OUTPUT_SUFFIXES = (".csv", ".xlsx", ".jsonl")
 _ADDED = ("predicted_answer", "probability", "evidence_times", "evidence_lines", "notes")
-_FORMULA = re.compile(r"\s*(?![+-][\d.,]+$)[=+@-]")
 _EVIDENCE_SHARE = 0.1  # of its stream's weight; a lighter moment is left out
 
 
@@ -90,13 +88,7 @@ class AnsweredTable:
         self.scores: Scores | None = tally(marks) if marks else None
 
     def __str__(self) -> str:
-        def inert(text: str) -> str:
-            return f"'{text}" if _FORMULA.match(text) else text
-
-        content = io.StringIO()
-        rows = ([inert(_text(value)) for value in row] for row in self._grid())
-        csv.writer(content, lineterminator="\n").writerows(rows)
-        return content.getvalue().removesuffix("\n")
+        return csv_text(map(_text, row) for row in self._grid())
 
     @property
     def rows(self) -> list[dict[str, Any]]:

@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 Rows = Sequence[Sequence[str]]
 
 # tabulate escapes the rest. After \\, LaTeX would read a bracket or a star as an argument.
 _LATEX = str.maketrans({"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$"})
+_FORMULA = re.compile(r"\s*(?![+-][\d.,]+$)[=+@-]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -25,17 +26,16 @@ def markdown(rows: Rows, notes: Sequence[str] = ()) -> str:
 
 
 def comma_separated(rows: Rows, notes: Sequence[str] = ()) -> str:
-    """Notes are left out. A spreadsheet would run text that starts like a formula."""
+    """Notes are left out."""
+    return csv_text(map(_one_line, row) for row in rows)
 
-    def inert(cell: str) -> str:
-        is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
-        return f"'{cell}" if is_formula else cell
 
+def csv_text(rows: Iterable[Iterable[str]]) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    inert = ([f"'{cell}" if _FORMULA.match(cell) else cell for cell in row] for row in rows)
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in rows:
-        writer.writerow(inert(_one_line(cell)) for cell in row)
-    return text.getvalue().rstrip("\n")
+    csv.writer(text, lineterminator="\n").writerows(inert)
+    return text.getvalue().removesuffix("\n")
 
 
 def latex(rows: Rows, notes: Sequence[str] = ()) -> str:
