@@ -1,7 +1,7 @@
 """What a stage declares, and the job that it works on: a dataset, or one film."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
@@ -21,7 +21,7 @@ from storyqa.pipeline.config import Settings
 from storyqa.pipeline.stages import table
 from storyqa.pipeline.stages.encoders import Encoders, EncoderSpec, Inputs
 
-Built = Iterator[tuple[str, dict[str, Record]]]  # each group's name and records
+Built = Generator[tuple[str, dict[str, Record]], None, None]  # each group's name and records
 
 
 class Coverage(Struct):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -136,8 +136,10 @@ def _build(plan: Plan, stage: Stage) -> dict[str, list[str]]:
     stale = plan.stale(stage, wanted)
     say(describe(stage.name, stale))
     if groups := [group for group in wanted if group in stale]:
-        for group, records in stage.build(plan, groups):
-            write_shard(target.shard(group), wanted[group], records, plan.precisions[stage.name])
+        precision = plan.precisions[stage.name]
+        with closing(stage.build(plan, groups)) as built:  # which saves what is not yet written
+            for group, records in built:
+                write_shard(target.shard(group), wanted[group], records, precision)
         remove_files(target.parts())
     # Only now, since a renamed video's records move from one shard to another.
     remove_files(target.shard(group) for group in stale if group not in wanted)
