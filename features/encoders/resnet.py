@@ -178,13 +178,14 @@ class _Winograd:
         self._to_tiles = _evaluation(_TILE).T.float()  # [16, 36]
         kernels = layer.weight.detach().permute(2, 3, 1, 0).flatten(0, 1)  # [9, in, out]
         self._weight = torch.tensordot(_evaluation(3).float(), kernels, 1)
-        self._bias = layer.bias.detach()
+        self._bias, self._direct = layer.bias.detach(), _Convolution(layer, torch.float32)
 
     def __call__(self, given: Tensor) -> Tensor:
         _, channels, height, width = given.shape
-        # With fewer than four tiles MKL sums in another order, so a crop's batch would matter.
-        right, bottom = (1 + max(-side % _TILE, 2 * _TILE - side) for side in (width, height))
-        padded = functional.pad(given.permute(0, 2, 3, 1), (0, 0, 1, right, 1, bottom))
+        if min(height, width) <= _TILE:  # most of a tile would be padding
+            return self._direct(given)
+        margins = 0, 0, 1, 1 + -width % _TILE, 1, 1 + -height % _TILE
+        padded = functional.pad(given.permute(0, 2, 3, 1), margins)
         tiles = padded.unfold(1, _TILE + 2, _TILE).unfold(2, _TILE + 2, _TILE)
         tiles = tiles.permute(4, 5, 0, 1, 2, 3)  # [6, 6, N, down, across, in]
         points = self._from_tiles @ tiles.reshape(len(self._weight), -1)

@@ -302,7 +302,7 @@ def test_tf32_stays_off_until_the_last_thread_is_done():
     assert (meanwhile, torch.backends.cudnn.conv.fp32_precision) == ("ieee", "tf32")
 
 
-@pytest.mark.parametrize(("height", "width"), [(14, 14), (7, 9), (1, 2), (8, 4)])
+@pytest.mark.parametrize(("height", "width"), [(14, 14), (7, 9), (1, 2), (8, 5)])
 def test_winograds_convolution_is_pytorchs(height, width):
     torch.manual_seed(0)
     layer, given = torch.nn.Conv2d(8, 6, 3, padding=1), torch.randn(3, 8, height, width)
