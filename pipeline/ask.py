@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import UserError, raise_together
-from storyqa.features.files import Pathlike, Stamps, private_folder, user_cache
+from storyqa.features.files import Pathlike, private_folder, user_cache
 from storyqa.features.media.parsing import parse_seconds
 from storyqa.features.records import Dataset, Question
 from storyqa.model.example import Example
@@ -29,7 +29,6 @@ from storyqa.pipeline.models.builder import builder_for
 from storyqa.pipeline.report.cards import Cards
 from storyqa.pipeline.report.page import checked_page, write_answers
 from storyqa.pipeline.runtime.progress import progress_bar
-from storyqa.pipeline.stages.encoders import Encoders
 from storyqa.pipeline.stages.film import Companions, Film, Query, Shelf
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
@@ -75,8 +74,7 @@ class Answerer:
         self._models: dict[object, Scorer] = {}
         films = private_folder(Path(cache or user_cache()).expanduser() / "films")
         pinned = checkpoint.config.encoders if checkpoint else {}
-        encoders = Encoders(settings.encoders, [], Stamps(films / "stamps.msgpack"), pinned)
-        self._shelf = Shelf(settings, encoders, films)
+        self._shelf = Shelf(settings, pinned, films)
 
     def ask(
         self,

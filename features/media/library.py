@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 
@@ -67,6 +67,12 @@ def media_files(root: Path, depth: float = math.inf) -> list[str]:
     ]
 
 
+def box_folders(root: Path, names: Iterable[str]) -> list[Path]:
+    """Where a table of boxes may lie: at the top, or beside a video."""
+    beside = {name.rpartition("/")[0] for name in names if is_video(name)}
+    return [root / folder for folder in sorted({"", *beside})]
+
+
 class Library:
     """What it reads joins `dataset`."""
 
@@ -116,11 +122,16 @@ class Library:
         self._subtitles[source] = path
 
     def use_boxes(self, path: Path | None = None, only: Collection[str] = ()) -> None:
-        """By default, the folder's own table. With `only`, rows on other videos are passed over."""
-        if not path and self._settings.boxes in ("auto", "given"):
-            path = table_named(self.root, "boxes")
-        if not path:
-            return
+        """By default, those beside the videos. With `only`, other videos' rows are passed over."""
+        if path:
+            self._read_boxes(path, only)
+        elif self._settings.boxes in ("auto", "given"):
+            videos = only or set().union(*self._known_as.values())
+            for folder in box_folders(self.root, videos):
+                if table := table_named(folder, "boxes"):
+                    self._read_boxes(table, only)
+
+    def _read_boxes(self, path: Path, only: Collection[str]) -> None:
         self.dataset.files |= {"video": path.name, "meta": path.name}
         rows = read_table(path, ("video", "time", *_CORNERS), self.dataset, _BOX_SPELLINGS)
         name_unread_columns(rows, {*_BOX_SPELLINGS, "emotion"}, self.dataset, "not read")

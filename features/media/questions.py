@@ -8,7 +8,13 @@ from pathlib import Path, PurePosixPath
 from storyqa.features.faults import FaultError
 from storyqa.features.files import fingerprint
 from storyqa.features.media.footage import checked_span, walk
-from storyqa.features.media.library import VIDEO_SPELLINGS, Library, cast_folder, media_files
+from storyqa.features.media.library import (
+    VIDEO_SPELLINGS,
+    Library,
+    box_folders,
+    cast_folder,
+    media_files,
+)
 from storyqa.features.media.options import answer_column, answer_reader, option_columns, row_options
 from storyqa.features.media.parsing import relative, tables_named
 from storyqa.features.media.tables import Row, name_unread_columns, read_table
@@ -35,7 +41,9 @@ Completion = Callable[[Path, Row], dict[str, str]]
 
 def folder_files(root: Path, tables: Sequence[Path | None]) -> list[str]:
     cast = [folder / name for name in walk(folder)] if (folder := cast_folder(root)) else []
-    return relative(root, [*tables, *tables_named(root, "boxes"), *cast]) + media_files(root)
+    media = media_files(root)
+    boxes = [path for own in box_folders(root, media) for path in tables_named(own, "boxes")]
+    return relative(root, [*tables, *boxes, *cast]) + media
 
 
 def read_folder(

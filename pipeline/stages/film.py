@@ -1,7 +1,7 @@
 """One film, whose features are made when first needed, and kept by content and encoder."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from storyqa.features.encoders.hub import announce_downloads
 from storyqa.features.faults import Fault, FaultError, raise_together
-from storyqa.features.files import Folder, fingerprint
+from storyqa.features.files import Folder, Stamps, fingerprint
 from storyqa.features.media.footage import checked_span
 from storyqa.features.media.library import Library, cast_folder, media_files
 from storyqa.features.media.parsing import tables_named
@@ -52,9 +52,8 @@ class Film(Job):
 
     groups = (_GROUP,)
 
-    def __init__(self, name: str, library: Library, shelf: "Shelf") -> None:
-        source = Folder(library.root, shelf.encoders.stamps)
-        super().__init__(shelf.settings, source, shelf.encoders)
+    def __init__(self, name: str, library: Library, shelf: "Shelf", encoders: Encoders) -> None:
+        super().__init__(shelf.settings, Folder(library.root, encoders.stamps), encoders)
         self.name = name
         scene, self._seconds = library.scene(name)
         self._scene, self._cache, found = scene, shelf.cache, library.dataset
@@ -131,7 +130,7 @@ class Shelf(NamedTuple):
     """Opens films for one model, whose encoders' work is kept in `cache`."""
 
     settings: Settings
-    encoders: Encoders
+    pinned: Mapping[str, str]  # the digests of a trained run's encoders
     cache: Path
 
     def open(self, videos: Sequence[Path], named: Companions, folder: Path | None) -> list[Film]:
@@ -141,6 +140,9 @@ class Shelf(NamedTuple):
             root = folder if folder and beside.is_relative_to(folder) else _dataset_around(beside)
             cast = named.cast or cast_folder(root) or cast_folder(beside)
             neighbours[root, cast] |= {video: video.relative_to(root).as_posix() for video in own}
+        # Looked at anew each time, since an encoder's files may have been replaced.
+        stamps = Stamps(self.cache / "stamps.msgpack")
+        encoders = Encoders(self.settings.encoders, [], stamps, self.pinned)
         films: dict[Path, Film] = {}
         faults: list[Fault] = []
         for (root, cast), names in neighbours.items():
@@ -152,7 +154,7 @@ class Shelf(NamedTuple):
             library.use_cast(cast)
             for video, name in names.items():
                 with library.dataset.collecting_faults():
-                    films[video] = Film(name, library, self)
+                    films[video] = Film(name, library, self, encoders)
             for notice in library.dataset.notices:
                 say(notice)
             faults += library.dataset.faults

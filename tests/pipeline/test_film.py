@@ -43,9 +43,10 @@ def evaluated(films, *spans):
     return [pytest.approx(one["probabilities"], abs=1e-4) for one in films.results()]
 
 
-def test_ask_finds_what_a_dataset_finds_and_gives_its_probabilities(films):
+@pytest.mark.parametrize("folder", [".", "videos"])
+def test_ask_finds_what_a_dataset_finds_and_gives_its_probabilities(films, folder):
     rows = ["video,time,left,top,right,bottom,name", "film,2,0,0,30,30,Bo", "film,9,5,5,40,40,Ann"]
-    (films.data / "boxes.csv").write_text("\n".join(rows))
+    (films.data / folder / "boxes.csv").write_text("\n".join(rows))
     [expected] = evaluated(films, ",")
     answerer = Answerer(configs=[str(films.config)])
     assert answerer.ask_table(films.data / "questions.csv").answers[0].probabilities == expected
