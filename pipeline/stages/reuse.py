@@ -224,8 +224,10 @@ class TextStage(Stage):
             for group in groups:
                 rows = {text: store[text].rows[0] for text in texts[group] if text in store}
                 if new := sorted(texts[group] - rows.keys()):
+                    from storyqa.features.encoders.precision import dtype_name
+
                     encoder = job.load(self.encoder)
-                    job.precisions[self.name].add(str(encoder.dtype).removeprefix("torch."))
+                    job.precisions[self.name].add(dtype_name(encoder.dtype))
                     job.counts[self.counted_as] += len(new)
                     for text, row in zip(new, encoder(new).astype(np.float16), strict=True):
                         rows[text], store[text] = row, Record([("", [text])], row[None])
