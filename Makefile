@@ -1,7 +1,7 @@
 # Each target is a thin call to `storyqa`, which decides what is stale.
 # DATA=folder  WORK=folder  RUN=name  CONFIG="preset file.toml"  SET="section.key=value ..."
 
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 STUDY ?= tables
 DEMO ?= demo

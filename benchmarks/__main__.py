@@ -10,7 +10,7 @@ from storyqa.pipeline.layers import layered
 from storyqa.pipeline.runtime.process import tune_process
 
 # `commands` comes first, while this process is still small: its children start at its size.
-_PARTS = ("commands", "features", "train", "eval", "operations", "precision", "video", "answering")
+_PARTS = "commands features train eval operations precision video answering accuracy".split()
 
 
 @click.command()
@@ -33,8 +33,13 @@ _PARTS = ("commands", "features", "train", "eval", "operations", "precision", "v
     help="Your own, for `video` and `precision`.",
 )
 @click.option(
-    "--data", type=click.Path(exists=True, path_type=Path), help="Your videos, for `answering`."
+    "--data",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Your datasets, for `accuracy`. `answering` takes the first.",
 )
+@click.option("--work", type=Path, help="A folder that keeps the features of `accuracy`.")
+@click.option("--train", "trains", is_flag=True, help="`accuracy` also trains where it can.")
 @click.option("--videos", default=20, show_default=True, help="How many of them; 0 is all.")
 def main(
     parts: tuple[str, ...],
@@ -43,12 +48,15 @@ def main(
     rounds: int,
     scales: tuple[float, ...],
     video: Path | None,
-    data: Path | None,
+    data: tuple[Path, ...],
+    work: Path | None,
+    trains: bool,
     videos: int,
 ) -> None:
     """Time the named parts, or all of them. Leave the machine otherwise idle."""
     settings = layered(Settings(), [], sets)
-    lacking = {"precision": "" if video else "--video", "answering": "" if data else "--data"}
+    lacking = {"precision": "" if video else "--video"}
+    lacking |= dict.fromkeys(["answering", "accuracy"], "" if data else "--data")
     with tempfile.TemporaryDirectory(prefix="storyqa-bench-") as name:
         folder = Path(name)
         for part in (part for part in _PARTS if part in parts or not parts):
@@ -61,12 +69,9 @@ def main(
                 for scale in scales:
                     click.echo(f"{commands(folder, scale, seed, sets)}\n")
                 continue
-            if part in (
-                "video",
-                "answering",
-            ):  # as the command does; a contest does so for each side
-                tune_process()
-            from benchmarks import answering, footage, operations, precision, ratios
+            if part in ("video", "answering", "accuracy"):
+                tune_process()  # as the command does; a contest does so for each side
+            from benchmarks import accuracy, answering, footage, operations, precision, ratios
 
             if part == "features":
                 table = ratios.features(folder, settings, seed, rounds)
@@ -76,8 +81,10 @@ def main(
                 table = footage.footage(folder, settings, seed, video)
             elif part == "precision" and video:
                 table = precision.precision(settings, video)
-            elif part == "answering" and data:
-                table = answering.answering(folder, settings, data, videos)
+            elif part == "answering":
+                table = answering.answering(folder, settings, data[0], videos)
+            elif part == "accuracy":
+                table = accuracy.accuracy(work or folder, data, sets, trains)
             else:
                 table = ratios.model(folder, settings, seed, rounds, training=part == "train")
             click.echo(f"{table}\n")

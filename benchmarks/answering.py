@@ -59,7 +59,7 @@ def answering(folder: Path, settings: Settings, root: Path, videos: int) -> str:
     questions = [one for one in dataset.questions if one.split == "val"]
     chosen = sorted({one.clip for one in questions}, key=fingerprint)[: videos or None]
     questions = sorted((one for one in questions if one.clip in chosen), key=lambda q: q.clip)
-    answerer = Answerer(cache=folder / "cache", runtime=settings.runtime, work=folder / "none")
+    answerer = Answerer(None, folder / "cache", settings.runtime, work=folder, configs=["ready"])
 
     def ours(question: Question) -> int:
         start, end = question.span or (None, None)
@@ -97,6 +97,7 @@ def second_question(folder: Path, video: Path) -> str:
         video,
         "--cache",
         folder / "cache",
+        "--config=ready",
         "--work",
         folder,
     ]

@@ -1,7 +1,7 @@
 """Follows people from frame to frame, and names those who look like a picture of the cast."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby, pairwise, product
 
 import numpy as np
@@ -14,6 +14,7 @@ LONGEST_GAP = 2.5  # seconds for which the detector may miss someone
 FURTHEST_STEP = 0.75  # how far a box's corners may move, as a share of its diagonal
 
 Floats = NDArray[np.float32]
+IsCut = Callable[[Picture, Picture], bool]  # whether the film cuts between two boxes
 
 _CHANGE_BY_MOVING = 0.25  # how much less alike two boxes may be, for a step of their whole size
 
@@ -50,7 +51,11 @@ def step(before: Rect, after: Rect) -> float:
 
 
 def name_people(
-    rows: Sequence[Picture], vectors: Floats, cast: Mapping[str, Floats], likeness: float
+    rows: Sequence[Picture],
+    vectors: Floats,
+    cast: Mapping[str, Floats],
+    likeness: float,
+    is_cut: IsCut,
 ) -> list[str]:
     """A name for each of one video's rows, or nothing. The rows are in time order.
 
@@ -58,7 +63,7 @@ def name_people(
     """
     vectors, names = _unit(vectors), list(cast)
     alike = np.stack([(vectors @ _unit(own).T).max(1) for own in cast.values()], 1)  # [rows, names]
-    appearance, best = _appearances(rows, vectors, likeness), np.full_like(alike, -1)
+    appearance, best = _appearances(rows, vectors, likeness, is_cut), np.full_like(alike, -1)
     np.maximum.at(best, appearance, alike)
     best = np.where(alike.max(1, keepdims=True) >= likeness, alike, best[appearance])
     # Nobody is twice in one frame: the box that is most like the pictures keeps the name.
@@ -71,11 +76,13 @@ def name_people(
     return result
 
 
-def _appearances(rows: Sequence[Picture], vectors: Floats, likeness: float) -> NDArray[np.int64]:
+def _appearances(
+    rows: Sequence[Picture], vectors: Floats, likeness: float, is_cut: IsCut
+) -> NDArray[np.int64]:
     """Numbers the stretches over which one person stays in view.
 
     Someone who enters or turns looks different for a moment. But a box that has hardly moved must
-    look the same, or a cut has put someone else in its place.
+    look the same, and so must one across a cut, or it shows someone else.
     """
     frames = [list(own) for _, own in groupby(range(len(rows)), key=lambda n: rows[n].time)]
     numbers = np.arange(len(rows))
@@ -83,7 +90,8 @@ def _appearances(rows: Sequence[Picture], vectors: Floats, likeness: float) -> N
         pairs = [(float(vectors[a] @ vectors[b]), a, b) for a, b in product(earlier, later)]
         free = {*earlier, *later}
         for cosine, a, b in sorted(pairs, reverse=True):
-            if {a, b} <= free and cosine >= likeness - _leeway(rows[a], rows[b]):
+            is_alike = {a, b} <= free and cosine >= likeness - _leeway(rows[a], rows[b])
+            if is_alike and (cosine >= likeness or not is_cut(rows[a], rows[b])):
                 numbers[b] = numbers[a]
                 free -= {a, b}
     return numbers

@@ -22,6 +22,7 @@ class EncoderSettings(Struct, frozen=True):
     detector: str = "facebook/detr-resnet-50"
     sentences: str = "sentence-transformers/all-MiniLM-L6-v2"
     reader: str = "google/flan-t5-base"
+    viewer: str = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     speech: str = "openai/whisper-base"
     cast: str = "google/siglip2-base-patch16-224"
     cast_likeness: Annotated[float, Meta(gt=0, le=1)] = 0.91

@@ -46,4 +46,5 @@ class ReadySettings(Struct, frozen=True):
     time: bool = True
     names: bool = True
     gate: bool = True
+    viewer_frames: Positive = 3
     adapter_rank: Annotated[int, Meta(ge=0, le=1024)] = 16

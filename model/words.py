@@ -27,6 +27,9 @@ _ALSO_WORDS = frozenset(
     summer sunny violet wade will""".split()
 )
 _ASKING_WITH_A_VERB = re.compile(r"(?:^|(?<=[.!?]\s))(?:Will|May)(?=\s[^.!?]*\?)")
+_TITLES = frozenset("mr mrs ms miss dr sir aunt uncle captain old young little man woman".split())
+_NAME = r"(?:[A-Z][a-z]+ ?){1,2}"
+_VOCATIVE = re.compile(rf"(?:^|(?<=[,:.!?] )){_NAME}(?=[,!])|(?<=, ){_NAME}(?=[.?]|$)")
 _NAME_SIMILARITY = 0.82  # "Dokyoung" is "Dokyung"; "Marie" is not "Maria"
 
 
@@ -54,7 +57,15 @@ def named_in(text: str, cast: Iterable[str]) -> set[str]:
             # Haeyoung1 and Haeyoung2 are two people.
             alike = [s for s in spellings.values() if _digits(s) == _digits(folded) and len(s) > 4]
             written.update(get_close_matches(folded, alike, 1, _NAME_SIMILARITY))
+    # A part of a longer name, as "Nora" is of "Nora Smith", unless it came in someone else's.
+    parts = as_names - _TITLES - _FUNCTION_WORDS - set(" ".join(written).split())
+    written.update(one for one in spellings.values() if " " in one and parts & set(one.split()))
     return {name for name, spelling in spellings.items() if spelling in written}
+
+
+def addressed(line: str) -> set[str]:
+    """The words by which a line calls on someone, as in "Nora, wait" and "Wait, Nora"."""
+    return {word for found in _VOCATIVE.finditer(line) for word in words(found[0])}
 
 
 def _digits(word: str) -> list[str]:

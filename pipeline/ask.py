@@ -26,9 +26,11 @@ from storyqa.pipeline.asking.table import AnsweredTable, QuestionTable, writable
 from storyqa.pipeline.config import RuntimeSettings, Settings
 from storyqa.pipeline.layers import layered, scoring_settings
 from storyqa.pipeline.models.builder import builder_for
+from storyqa.pipeline.models.languages import readable, require_readable
 from storyqa.pipeline.report.cards import Cards
 from storyqa.pipeline.report.page import checked_page, write_answers
 from storyqa.pipeline.runtime.progress import progress_bar
+from storyqa.pipeline.stages.examples import Item
 from storyqa.pipeline.stages.film import Companions, Film, Query, Shelf
 from storyqa.pipeline.store.runs import Run
 from storyqa.pipeline.store.workdir import WorkFolder
@@ -42,8 +44,8 @@ Time = float | str | None  # seconds, or text such as "1:15.5"
 class Answerer:
     """Loads a run's folder, or an exported one, once. Each video's features are kept in `cache`.
 
-    Without `run`, it takes the `default` run in `work` if there is one, and else the ready model.
-    `configs` and `sets` are as CONFIG and SET.
+    Without `run`, it takes the `default` run in `work` if there is one, and else the thorough
+    model. `configs` and `sets` are as CONFIG and SET, so `configs=["ready"]` is the quick way.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class Answerer:
             own = replace(folder.record().settings, streams=StreamSettings())
             settings = layered(own, configs, sets)
         else:
-            settings = layered(Settings(), ["ready", *configs], sets)
+            settings = layered(Settings(), ["thorough", *configs], sets)
         self._settings = settings = replace(settings, runtime=runtime or settings.runtime)
         self._require_able()
         untrained = f"the untrained {settings.model.kind} model"
@@ -172,19 +174,23 @@ class Answerer:
     def _answers_on(
         self, film: Film, questions: Sequence[Question], cards: Cards | None
     ) -> Iterator[Answer]:
-        settings = self._settings
+        settings, builder = self._settings, builder_for(self._settings)
+        needed = self._for_clip(bool(film.lines or film.inventory.spoken))
+        asked = [text for one in questions for text in (one.text, " ".join(one.options))]
+        lines = film.lines if settings.streams.subtitles else []
+        require_readable(asked, lines, builder.readers(needed))  # before the film is encoded
         downloads = film.encoders.downloads(one.encoder for one in film.stages if one.encoder)
-        if film.has_lines or film.inventory.spoken:
-            downloads += builder_for(settings).downloads(settings)
-        announce_downloads(downloads)
+        announce_downloads(downloads + builder.downloads(needed))
         items, shared = film.items(questions), film.stage_notes()
-        if film.has_lines and not settings.streams.subtitles:
+        if film.lines and not settings.streams.subtitles:
             shared.append("this model does not read the clip's subtitles.")
         encoded = film.counts["crops_encoded"] + film.counts["frames_encoded"]
         from storyqa.pipeline.scoring.predict import answer_alone
 
-        for item in items:
-            model = self._model(film, item.example)
+        for question, example in items:
+            needed = self._for_clip(bool(example.subtitles or example.meta or not example.boxes))
+            item = Item(question, readable(example, builder.readers(needed)))
+            model = self._model(film, item.example, needed)
             probabilities, choice, evidence = answer_alone(model, *item, settings.runtime)
             own = notes_on(item.example, settings, bool(self._checkpoint))
             notes = [f"Note: {note}" for note in shared + own]
@@ -193,13 +199,16 @@ class Answerer:
             options, moments = list(item.question.options), list(map(Moment.of, evidence))
             yield Answer(options, probabilities, choice, moments, notes, encoded, self.model_name)
 
-    def _model(self, film: Film, example: Example) -> "Scorer":
+    def _for_clip(self, has_text: bool) -> Settings:
+        """Without text, no reader need be loaded."""
+        if has_text or not self._settings.streams.video:
+            return self._settings
+        return self._settings.without(["subtitles", "meta"])
+
+    def _model(self, film: Film, example: Example, settings: Settings) -> "Scorer":
         from storyqa.pipeline.models.construction import load_model, untrained_model
         from storyqa.pipeline.runtime.hardware import chosen_device
 
-        settings = self._settings
-        if example.boxes and not (example.subtitles or example.meta):  # no reader need be loaded
-            settings = settings.without(["subtitles", "meta"])
         key = self._checkpoint or (settings.streams, example.vectors.shape[1])
         if key not in self._models:
             if self._checkpoint:
@@ -214,7 +223,7 @@ class Answerer:
         if not (self._checkpoint or builder_for(settings).answers_untrained):
             raise UserError(
                 f"The {settings.model.kind} model must be trained first. Run `make train`, or "
-                "leave CONFIG out to ask the ready model."
+                "leave CONFIG out to ask the thorough model."
             )
         if settings.encoders.imported and settings.streams.video:
             raise UserError(

@@ -32,6 +32,7 @@ PATH_SETTINGS = (
     "encoders.detector",
     "encoders.sentences",
     "encoders.reader",
+    "encoders.viewer",
     "encoders.speech",
     "encoders.cast",
     "encoders.imported",

@@ -95,12 +95,64 @@ def write_ready_encoders(folder, text):
         sentences = '{text}'
         image = '{folder / "siglip"}'
         reader = '{folder / "reader"}'
+        viewer = '{write_viewer(folder / "viewer")}'
         cast = '{folder / "siglip"}'
         detector = '{write_detector(folder / "detector")}'
         speech = '{write_whisper(folder / "whisper")}'
         """
     )
     return folder / "ready.toml"
+
+
+def write_viewer(folder, family="smolvlm"):
+    """A SmolVLM or a Qwen3-VL, whose tokens are bytes."""
+    import transformers
+
+    torch.manual_seed(0)
+    letters = sorted(ByteLevelBPETokenizer().pre_tokenizer.alphabet())
+    text = {**SMALL, "vocab_size": 320, "intermediate_size": 64, "num_key_value_heads": 2}
+    text |= {"pad_token_id": 0, "num_hidden_layers": 2, "initializer_range": 0.2}
+    marks = {
+        "smolvlm": ["<image>", "<fake_token_around_image>", "<global-img>", "<video>"],
+        "qwen3_vl": ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>", "<|video_pad|>"],
+    }[family]
+    tokenizer = transformers.GPT2Tokenizer({word: n for n, word in enumerate(letters)}, [])
+    tokenizer.add_special_tokens({"extra_special_tokens": marks})
+    image, start, end, video = tokenizer.convert_tokens_to_ids(marks)
+    picture = marks[0] if family == "smolvlm" else marks[1] + marks[0] + marks[2]
+    template = (
+        "{% for part in messages[0].content %}"
+        f"{{{{ part.text if part.type == 'text' else '{picture}' }}}}"
+        "{% endfor %}\nAssistant:"
+    )
+    if family == "smolvlm":
+        vision = {**SMALL, "intermediate_size": 64, "image_size": 32, "patch_size": 8}
+        config = transformers.SmolVLMConfig(
+            text_config=text, vision_config=vision, image_token_id=image, pad_token_id=0
+        )
+        sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
+        parts = transformers.SmolVLMImageProcessor(**sizes), tokenizer
+        processor = transformers.SmolVLMProcessor(
+            *parts, transformers.SmolVLMVideoProcessor(), image_seq_len=4, chat_template=template
+        )
+    else:
+        rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 2, 2]}
+        vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+        config = transformers.Qwen3VLConfig(
+            text_config={**text, "head_dim": 12, "rope_parameters": rope},
+            vision_config={**vision, "out_hidden_size": 48, "deepstack_visual_indexes": [0]},
+            image_token_id=image,
+            video_token_id=video,
+            vision_start_token_id=start,
+            vision_end_token_id=end,
+        )
+        parts = transformers.Qwen2VLImageProcessor(patch_size=16), tokenizer
+        processor = transformers.Qwen3VLProcessor(
+            *parts, transformers.Qwen3VLVideoProcessor(), chat_template=template
+        )
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
 
 
 def write_clip(folder):

@@ -47,6 +47,14 @@ TEXT_MODEL = Part(
     [*WEIGHTS.companions, *TOKENIZER.alternatives, *TOKENIZER.companions, "1_Pooling/config.json"],
 )
 SPEECH_MODEL = TEXT_MODEL._replace(companions=[*TEXT_MODEL.companions, "generation_config.json"])
+VIEWER_MODEL = SPEECH_MODEL._replace(
+    companions=[
+        *SPEECH_MODEL.companions,
+        "processor_config.json",
+        "video_preprocessor_config.json",
+        "chat_template.*",
+    ]
+)
 
 # They may say how a model is read. They are no part of its digest, and older downloads lack them.
 _LAYOUT = ["modules.json", PROMPTS]

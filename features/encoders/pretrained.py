@@ -19,11 +19,13 @@ _QUICK = "storyqa_products"
 _QUERIES_AT_ONCE = 256  # so that the logits of a long input stay in the cache
 
 
-def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
+def load_pretrained(
+    auto_class: Any, folder: Path, setting: str, dtype: torch.dtype = torch.float32
+) -> Any:
     with quietly_loading(folder, setting):
         # An fp16 checkpoint would otherwise stay fp16.
         model, report = auto_class.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+            folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
         )
     missing = set(report["missing_keys"])
     if pooler := {key for key in missing if key.startswith("pooler.")}:
@@ -36,9 +38,11 @@ def load_pretrained(auto_class: Any, folder: Path, setting: str) -> Any:
     return model.eval()
 
 
-def load_frozen(auto_class: Any, folder: Path, setting: str) -> Any:
+def load_frozen(
+    auto_class: Any, folder: Path, setting: str, dtype: torch.dtype = torch.float32
+) -> Any:
     """For a model that is never trained."""
-    model = load_pretrained(auto_class, folder, setting)
+    model = load_pretrained(auto_class, folder, setting, dtype)
     if getattr(model.config, "_attn_implementation", None) == "sdpa":
         masks = transformers.AttentionMaskInterface()
         masks.register(_QUICK, masks["sdpa"])
@@ -49,6 +53,18 @@ def load_frozen(auto_class: Any, folder: Path, setting: str) -> Any:
         if isinstance(layer, torch.nn.Conv1d | torch.nn.Conv2d):
             layer.forward = without_tf32()(layer.forward)  # type: ignore[method-assign]
     return model
+
+
+def load_chat_model(folder: Path, setting: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    """One that takes pictures, and its processor."""
+    with quietly_loading(folder, setting):
+        processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    if not (hasattr(processor, "image_processor") and getattr(processor, "chat_template", None)):
+        raise UserError(
+            f"The model in {folder} cannot chat about pictures. Set {setting} to one such as "
+            "HuggingFaceTB/SmolVLM2-500M-Video-Instruct."
+        )
+    return load_frozen(transformers.AutoModelForImageTextToText, folder, setting, dtype), processor
 
 
 def load_tokenizer(folder: Path, setting: str) -> Any:

@@ -27,6 +27,7 @@ _RESTORE = "Restore it from the original"
 _CELLS = 64, 36
 _NOISE = 4  # levels of 255, on average over the cells
 _CHANGE, _CHANGED_SHARE = 24, 0.005  # a cell that differs by more has changed, and few may
+_CUT_SHARE = 0.4  # of the cells; someone who walks across a still view changes fewer
 
 TIMES_SUFFIX = ".times.npy"
 
@@ -84,12 +85,22 @@ def read_changes(root: Path, frames: Sequence[Frame]) -> Iterator[Image.Image | 
             last = None
             yield image
             continue
-        cells = np.asarray(image.resize(_CELLS, Image.Resampling.BOX), np.int16)
+        cells = _cells(image)
         if last and last[0] == shot_of(frame) and _is_slight(np.abs(cells - last[1]).max(2)):
             yield None
         else:
             last = shot_of(frame), cells
             yield image
+
+
+def is_cut(root: Path, source: str, earlier: float, later: float) -> bool:
+    """Whether much of the picture changes between two times. A quick pan counts too."""
+    before, after = map(_cells, _pictures(root, source, [earlier, later]))
+    return bool((np.abs(after - before).max(2) > _CHANGE).mean() > _CUT_SHARE)
+
+
+def _cells(image: Image.Image) -> NDArray[np.int16]:
+    return np.asarray(image.resize(_CELLS, Image.Resampling.BOX), np.int16)
 
 
 def shot_of(frame: Frame) -> tuple[str, int]:

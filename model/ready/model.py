@@ -1,11 +1,12 @@
 """The ready model. For option i:
 
-    said(i)  = reader(i) + max over sentences e of match(i, e)
+    said(i)  = reader(i) + log of the sum over sentences e of exp match(i, e)
     seen(i)  = log of the sum over pictures e of exp match(i, e)
-    score(i) = g said(i) + (1 - g) seen(i) + co-attention(i)
+    score(i) = g said(i) + (1 - g) seen(i) + viewer(i) + co-attention(i)
 
-The gate g is high if the text mentions an option. Every new layer starts with an output of zero, so
-the untrained model is the pretrained parts alone.
+A match includes the focus on the question's moment. The gate g is high if the text sets the options
+apart. Every new layer starts with an output of zero, so the untrained model is the pretrained parts
+alone.
 """
 
 from collections.abc import Iterable
@@ -17,15 +18,24 @@ from torch import Tensor, nn
 from storyqa.model.coattention import CoAttention
 from storyqa.model.example import Evidence
 from storyqa.model.packing.packed import Packed
-from storyqa.model.ready.batch import CUE_COUNT, Learned, ReadyBatch, ReadyCollator
+from storyqa.model.ready.batch import (
+    CUE_COUNT,
+    LEAST_SHARE,
+    PICTURE_WEIGHT,
+    Learned,
+    ReadyBatch,
+    ReadyCollator,
+    line_shares,
+)
 from storyqa.model.ready.reader import Reader
+from storyqa.model.ready.search import chances
+from storyqa.model.ready.viewer import Viewer
 from storyqa.model.scorer import Scorer, Standardise
 
-# Of the reader, the sentences and the pictures. With these, the probabilities are calibrated.
-_WEIGHTS = (0.32, 0.28, 1.0)
+# With these, the probabilities are calibrated.
+_TEXT_WEIGHT, _VIEWER_WEIGHT = 0.28, 0.6
+_WEIGHTS = _TEXT_WEIGHT, _TEXT_WEIGHT, PICTURE_WEIGHT  # of the reader, the lines and the pictures
 _STEERED = len(_WEIGHTS) + 1  # training lets the question change those, and the gate
-_SUPPORT, _SUPPORT_SPREAD = 0.45, 0.05  # the cosine at which g is a half, and how fast it turns
-_LEAST_SHARE = 0.1  # a source that counts for less than this is not given as evidence
 
 
 class _Scored(NamedTuple):
@@ -35,13 +45,19 @@ class _Scored(NamedTuple):
 
 
 class ReadyModel(Scorer):
-    evidence_meaning = "how well each sentence and picture matches the chosen option"
+    evidence_meaning = "how likely each sentence and picture is to bear on the answer"
     has_unused_parameters = True  # a clip without text does not reach the reader
     collate: ReadyCollator
 
-    def __init__(self, reader: Reader | None, collate: ReadyCollator, sentence_width: int) -> None:
+    def __init__(
+        self,
+        reader: Reader | None,
+        collate: ReadyCollator,
+        sentence_width: int,
+        viewer: Viewer | None = None,
+    ) -> None:
         super().__init__()
-        self.reader, self.collate = reader, collate
+        self.reader, self.viewer, self.collate = reader, viewer, collate
         limits, box_width = collate.limits, collate.box_width
         self.standardise = Standardise(box_width)
         # From the question: changes to the three weights and the gate, and a focus by cues.
@@ -88,12 +104,19 @@ class ReadyModel(Scorer):
         match = match.masked_fill(~batch.pictures.real[:, None], -torch.inf)
         seen = weights[2] * match.logsumexp(2)
 
-        leaning = leaning[:, 0]
-        if self.collate.settings.gate:
-            leaning = leaning + (batch.line_support - _SUPPORT) / _SUPPORT_SPREAD
-        gate = torch.where(batch.has_pictures, leaning.sigmoid() * batch.has_lines, 1.0)
-        scores = gate[:, None] * said + (1 - gate[:, None]) * seen + added
-        return _Scored(scores.masked_fill(~batch.is_option, -torch.inf), gate, match)
+        leaning = leaning[:, 0] + batch.line_relevance
+        gate = torch.where(batch.has_pictures, leaning.sigmoid() * batch.has_lines, 1.0)[:, None]
+        found = gate * said + (1 - gate) * seen + _VIEWER_WEIGHT * self._view(batch)
+        support = gate * batch.line_support + (1 - gate) * batch.picture_support
+        scores = _as_given(batch.sign * found + added, batch.sign * support, batch)
+        return _Scored(scores, gate[:, 0], match)
+
+    def _view(self, batch: ReadyBatch) -> Tensor:
+        viewed = torch.zeros_like(batch.line_score)
+        for number, found in enumerate(batch.found):
+            if self.viewer and found.look:
+                viewed[number, : len(found.look.options)] = self.viewer(found.look, viewed.device)
+        return viewed
 
     def _co_attend(self, given: Learned, pictures: Tensor, shape: torch.Size) -> Tensor:
         """The paper's equations 4 to 8, over sentence vectors and pictures."""
@@ -109,19 +132,33 @@ class ReadyModel(Scorer):
     def explain(self, batch: ReadyBatch) -> tuple[Tensor, list[list[Evidence]]]:
         scores, gates, picture_match = self._score(batch)
         explained = []
-        for number, chosen in enumerate(scores.argmax(1).tolist()):
-            found, gate, evidence = batch.found[number], gates[number].item(), []
-            if gate >= _LEAST_SHARE:
-                shares = torch.from_numpy(found.passage_match[chosen]).softmax(0).tolist()
-                evidence += [
-                    Evidence(passage.stream, passage.segment, share)
-                    for passage, share in zip(found.passages, shares, strict=True)
+        for found, gate, match in zip(batch.found, gates.tolist(), picture_match, strict=True):
+            shares = line_shares(found, gate)
+            said = [
+                Evidence(passage.stream, passage.segment, share)
+                for passage, share in zip(found.said.passages, shares, strict=True)
+            ]
+            seen = []
+            if 1 - gate >= LEAST_SHARE:
+                own = match[: len(found.example.options), : len(found.seen.places)]
+                shown = chances(own.detach().float().cpu().numpy(), found.excludes).tolist()
+                seen = [
+                    Evidence("video", found.example.boxes[place], (1 - gate) * share)
+                    for place, share in zip(found.seen.places, shown, strict=True)
                 ]
-            if 1 - gate >= _LEAST_SHARE:
-                shares = picture_match[number, chosen].softmax(0).tolist()
-                evidence += [
-                    Evidence("video", batch.examples[number].boxes[place], share)
-                    for place, share in zip(found.pictures, shares, strict=False)
-                ]
-            explained.append(evidence)
+            explained.append(said + seen if sum(shares) >= LEAST_SHARE else seen)
         return scores, explained
+
+
+def _as_given(scores: Tensor, support: Tensor, batch: ReadyBatch) -> Tensor:
+    """Adds "all of the above" and "none of the above", and puts each option in its place.
+
+    Either can only win if no option stands out. Then it goes by whether the options are supported.
+    """
+    is_option = batch.is_option
+    # Even options that are equally true have scattered scores, so the mean is raised a little.
+    level = (scores * is_option).sum(1) / is_option.sum(1) + 0.5
+    least = support.masked_fill(~is_option, torch.inf).amin(1)
+    most = support.masked_fill(~is_option, -torch.inf).amax(1)
+    scores = torch.cat([scores, torch.stack([level + least, level - most], 1)], 1)
+    return scores.gather(1, batch.places).masked_fill(~batch.is_given, -torch.inf)

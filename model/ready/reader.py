@@ -1,7 +1,9 @@
 """A pretrained T5 reads the chosen sentences, and gives each option's likelihood as its answer."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import torch
@@ -29,13 +31,27 @@ class Prompt(Tensors):
         order = sorted(range(len(options)), key=options.__getitem__)
         listed = " ".join(f"- {options[number]}" for number in order)
         text = f"{context} Question: {question} OPTIONS: {listed} Answer:"  # as FLAN's tasks
-        ids, *answers = tokenizer([text, *(options[n] for n in order)], verbose=False).input_ids
+        texts = [spelled(tokenizer, one) for one in (text, *(options[n] for n in order))]
+        ids, *answers = tokenizer(texts, verbose=False).input_ids
         return cls(
             torch.tensor(ids),
             torch.tensor([token for answer in answers for token in answer]),
             torch.tensor([t for answer in answers for t in (tokenizer.pad_token_id, *answer[:-1])]),
             torch.tensor([n for n, answer in zip(order, answers, strict=True) for _ in answer]),
         )
+
+
+def spelled(tokenizer: Any, text: str) -> str:
+    """A letter that the tokenizer lacks loses its accent, and a sign such as a note is left out."""
+    return text.translate({ord(one): _stand_in(tokenizer, one) for one in set(text)})
+
+
+@lru_cache(maxsize=4096)
+def _stand_in(tokenizer: Any, character: str) -> str:
+    if tokenizer.unk_token_id not in tokenizer.encode(character):
+        return character
+    plain = unicodedata.normalize("NFKD", character)[0]
+    return "" if plain == character else _stand_in(tokenizer, plain)
 
 
 class Reader(nn.Module):

@@ -98,5 +98,5 @@ def _cut(stream: str, whole: Sequence[Segment], kept: Sequence[Segment]) -> list
     return [
         f"the model's limits dropped {100 * lost // token_count(whole) or 'under 1'}% of the "
         f"{stream}. It read {len(kept):,} of {counted(len(whole), 'line')}{reach}. "
-        "Narrow the clip with --start and --end, or ask the ready model."
+        "Narrow the clip with --start and --end, or ask the thorough model."
     ]

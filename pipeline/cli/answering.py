@@ -33,7 +33,7 @@ _cache_option = click.option("--cache", type=PATH, help="Default: ~/.cache/story
 @click.option("--boxes", type=_FILE, help="A table of boxes, in place of the detector.")
 @_cast_option
 @click.option(
-    "--run", help="A run's name, or a folder. Default: `default`, or else the ready model."
+    "--run", help="A run's name, or a folder. Default: `default`, or else the thorough model."
 )
 @_cache_option
 def ask(

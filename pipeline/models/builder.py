@@ -42,6 +42,10 @@ class Builder:
         """The pretrained parts that `build` needs, by name."""
         return []
 
+    def readers(self, settings: Settings) -> dict[str, str]:
+        """The models that must know the script of its text as they are, by their settings."""
+        return {}
+
     def build(self, config: ModelConfig) -> "Scorer":
         raise NotImplementedError
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from storyqa.features.faults import UserError
 from storyqa.model.example import Example
-from storyqa.model.ready.search import AS_PICTURE, AS_SENTENCE
+from storyqa.model.ready.wording import AS_PICTURE, AS_SENTENCE
 from storyqa.model.scorer import Scorer, Standardise
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import builder_for

@@ -61,11 +61,13 @@ def write_page(path: Path, content: Mapping[str, object]) -> None:
 def describe_model(settings: Settings) -> str:
     settings = settings.portable()
     encoders, streams, parts = settings.encoders, settings.streams, []
-    if settings.model.kind != "ready":
+    if settings.model.kind not in ("ready", "thorough"):
         parts.append(f"{settings.model.word_vectors or encoders.text} for text")
     elif encoders.reader and streams.on != ["video"]:
         parts.append(f"{encoders.sentences} and {encoders.reader} for text")
     if streams.video:
-        parts.append(f"{encoders.imported or encoders.image} for pictures")
+        viewer = encoders.viewer if settings.model.kind == "thorough" else ""
+        names = filter(None, [encoders.imported or encoders.image, viewer])
+        parts.append(f"{' and '.join(names)} for pictures")
     name = f"The “{model_name(settings)}” model"
     return f"{name}, with {', and '.join(parts)}" if parts else name

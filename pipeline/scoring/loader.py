@@ -19,6 +19,7 @@ from storyqa.model.example import Example
 from storyqa.model.scorer import Tensors
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import builder_for
+from storyqa.pipeline.models.languages import readable
 from storyqa.pipeline.runtime import hardware
 from storyqa.pipeline.runtime.world import World
 from storyqa.pipeline.stages.examples import Item
@@ -66,7 +67,8 @@ class _MicroBatches(Dataset[Any]):
         builder = builder_for(self.settings)
         group: list[Item] = []
         used = 0
-        for item in items:
+        for question, example in items:
+            item = Item(question, readable(example, builder.readers(self.settings)))
             tokens = builder.tokens(item.example, self.settings)
             if group and (len(group) == self.most_questions or used + tokens > self.most_tokens):
                 yield group

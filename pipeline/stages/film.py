@@ -57,7 +57,7 @@ class Film(Job):
         self.name = name
         scene, self._seconds = library.scene(name)
         self._scene, self._cache, found = scene, shelf.cache, library.dataset
-        self.has_lines = any(shot.lines for shot in scene.shots.values())
+        self.lines = [line.text for shot in scene.shots.values() for line in shot.lines]
         self.inventory = replace(
             found,
             spoken=[name] if name in found.spoken else [],

@@ -21,7 +21,7 @@ from storyqa.features.records import Frame, Question, Shot
 from storyqa.features.shards import DamagedShardError, Held, Record, Records, Shard, write_shard
 from storyqa.features.tokens import question_key, shot_key
 from storyqa.model.example import Example, Segment
-from storyqa.model.ready.search import WORDING_VERSION
+from storyqa.model.ready.wording import WORDING_VERSION
 from storyqa.pipeline.runtime.progress import progress_bar
 from storyqa.pipeline.stages.encoders import EncoderSpec, Inputs
 from storyqa.pipeline.stages.stage import Built, Contents, Job, Stage
@@ -264,8 +264,6 @@ class TextStage(Stage):
         notes = self.line_notes(job, group)
         for question in job.questions(group):
             asked = self.question_texts(question.text)
-            if not question.options:  # the text itself is then what is searched for
-                asked = [*asked, question.text]
             options = [(one, self.option_texts(question.text, one)) for one in question.options]
             notes[question_key(question.split, question.id)] = [(question.text, asked), *options]
         return notes

@@ -15,6 +15,7 @@ from storyqa.features.shards import DamagedShardError, Held, Records, Shard, wri
 from storyqa.pipeline.config import Settings, unusual
 from storyqa.pipeline.runtime.progress import counted, say
 from storyqa.pipeline.stages.plan import Plan
+from storyqa.pipeline.stages.reuse import TextStage
 from storyqa.pipeline.stages.stage import Stage, all_stages
 from storyqa.pipeline.store import sets
 from storyqa.pipeline.store.workdir import writing_shards
@@ -67,7 +68,7 @@ def require_fresh(plan: Plan, allow_empty_streams: bool = False, builds: bool = 
         update_for_run(plan, allow_empty_streams)
         return
     lines = [describe(stage, shards) for stage, shards in stale.items() if shards]
-    data = "" if plan.source.is_present else " DATA=FOLDER"
+    data = "" if _can_update(plan) else " DATA=FOLDER"
     raise UserError(
         "\n  ".join(["The shards are stale:", *lines])
         + f"\nRun `make features WORK={plan.work.path}{data}` (storyqa features)."
@@ -108,7 +109,7 @@ def try_encoders(plan: Plan, stages: Sequence[Stage]) -> None:
 
 def _update(plan: Plan, only: Collection[str], recorded: Settings | None) -> Stale:
     """The caller holds the lock."""
-    if not plan.source.is_present:
+    if not _can_update(plan):
         raise UserError(f"The dataset is no longer in {plan.source.root}. Name it: DATA=FOLDER.")
     stages = _with_upstream(plan, only)
     try:
@@ -123,6 +124,14 @@ def _update(plan: Plan, only: Collection[str], recorded: Settings | None) -> Sta
         return rebuilt | {stage.name: _build(plan, stage) for stage in stages}
     finally:
         plan.source.stamps.save()
+
+
+def _can_update(plan: Plan) -> bool:
+    """Text is encoded from the index, so shards that came without their dataset can follow it."""
+    if plan.source.is_present:
+        return True
+    stale = [all_stages().get(name) for name, shards in status(plan).items() if shards]
+    return bool(stale) and all(isinstance(stage, TextStage) for stage in stale)
 
 
 def _stale_index(plan: Plan) -> Stale:

@@ -12,7 +12,7 @@ from storyqa.features.encoders.families import (
     sentence_prefix,
     without_paths,
 )
-from storyqa.features.encoders.hub import SPEECH_MODEL
+from storyqa.features.encoders.hub import VIEWER_MODEL
 from storyqa.features.faults import UserError
 from storyqa.features.files import replacing, write_json
 from storyqa.pipeline.layers import FOLDER
@@ -58,7 +58,7 @@ def _copy(kind: str, location: Path, export: Path) -> Path:
         return Path(shutil.copy(location, copy.with_suffix(location.suffix)))
     source = location if location.is_dir() else location.parent
     copy.mkdir()
-    for file in SPEECH_MODEL.files(source):
+    for file in VIEWER_MODEL.files(source):  # which has the files of every other kind
         target = copy / file.relative_to(source)
         target.parent.mkdir(exist_ok=True)
         copy_without_paths(file, target)

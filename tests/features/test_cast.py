@@ -4,18 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storyqa.features.faults import FaultError
+from storyqa.features.media.frames import is_cut
 from storyqa.features.media.library import read_cast
 from storyqa.features.people import name_people
 from storyqa.features.pictures import Picture
+from tests.support import plain_pictures, write_video
 
 ANN, BO, STRANGER, OTHER = np.eye(4, dtype=np.float32)
 CAST = {"Ann": ANN[None], "Bo": BO[None]}
 
 
-def names(*boxes):
+def names(*boxes, cut=False):
     """Each is a time, a left edge and a vector."""
     rows = [Picture(time, "", "a.mp4", (left, 0, left + 60, 80)) for time, left, _ in boxes]
-    return name_people(rows, np.stack([vector for *_, vector in boxes]), CAST, 0.91)
+    return name_people(rows, np.stack([vector for *_, vector in boxes]), CAST, 0.91, lambda *_: cut)
 
 
 def like(vector, cosine):
@@ -31,6 +33,18 @@ def test_a_changed_look_is_the_same_person_only_if_the_box_moved_and_soon():
     assert names((0, 50, like(ANN, 0.85)), (1, 0, ANN)) == ["Ann", "Ann"]
     assert names((0, 0, like(ANN, 0.85)), (1, 0, ANN)) == ["", "Ann"]
     assert names((0, 50, like(ANN, 0.85)), (9, 0, ANN)) == ["", "Ann"]
+
+
+def test_a_name_crosses_a_cut_only_on_the_same_looks():
+    assert names((0, 50, like(ANN, 0.85)), (1, 0, ANN), cut=True) == ["", "Ann"]
+    assert names((0, 50, like(ANN, 0.85)), (1, 0, like(ANN, 0.95)), cut=True) == ["Ann", "Ann"]
+
+
+def test_a_cut_changes_much_of_the_picture_and_a_passer_by_does_not(tmp_path):
+    pictures = plain_pictures(2, 40) + plain_pictures(1, 200)
+    pictures[1][:, :16] = 200
+    write_video(tmp_path / "a.mp4", pictures, rate=1)
+    assert [is_cut(tmp_path, "a.mp4", time, time + 1) for time in (0, 1)] == [False, True]
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 99), st.floats(0.5, 1)), min_size=1))

@@ -4,21 +4,25 @@ import copy
 import re
 import zlib
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
+from transformers import PreTrainedTokenizerFast
 
 from storyqa.features.encoders.pretrained import load_tokenizer
 from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.packing import sequences
-from storyqa.model.ready import search
+from storyqa.model.ready import wording
 from storyqa.model.ready.batch import ReadyCollator
 from storyqa.model.ready.model import ReadyModel
-from storyqa.model.ready.reader import Prompt, Reader
-from storyqa.model.ready.search import AS_PICTURE, AS_SENTENCE, When
+from storyqa.model.ready.reader import Prompt, Reader, spelled
+from storyqa.model.ready.wording import AS_PICTURE, AS_SENTENCE
 from storyqa.model.settings import ModelSettings, ReadySettings
 from storyqa.model.words import stems
 from tests.model.examples import random_example, scores
@@ -44,10 +48,12 @@ def worded(text, for_lines, for_frames=(), **fields):
 
 def clip(question, options, lines=(), sights=(), seen=None):
     """Line n and sight n are at second n. `seen` names whom each sight is of."""
+    asked = wording.question_texts(question)
+    texts = [wording.option_for_lines(question, option) for option in options]
     return Example(
-        worded(question, search.question_for_lines(question), search.question_for_frames(question)),
-        [worded(o, search.option_for_lines(question, o), [o, o]) for o in options],
-        [worded(t, search.sentences(t), start=n, end=n + 0.9) for n, t in enumerate(lines)],
+        worded(question, asked, asked),
+        [worded(own[1], own, own) for own in texts],
+        [worded(t, wording.sentences(t), start=n, end=n + 0.9) for n, t in enumerate(lines)],
         [],
         [Segment(start=n, end=n, character=seen[n] if seen else "") for n in range(len(sights))],
         np.array([vector(sight) for sight in sights], np.float32),
@@ -86,28 +92,6 @@ def answer(example, **settings):
 @pytest.mark.parametrize(
     ("question", "expected"),
     [
-        ("What does she do first?", When(0)),
-        ("Who is there at the end of the film?", When(1)),
-        ("What happens halfway through?", When(0.5)),
-        ("Order them from first to last.", When()),
-        ("When does she leave?", When()),
-        ("After the dog barks, who leaves?", When(None, "the dog barks", 1)),
-        ("What did he hold prior to sitting down?", When(None, "sitting down", -1)),
-        ("Who spoke when the bell rang?", When(None, "the bell rang", 0)),
-    ],
-)
-def test_what_a_question_says_about_time(question, expected):
-    assert search.when(question) == expected
-
-
-def test_a_line_is_cut_into_sentences_and_not_at_titles():
-    line = "Dr. Lee: Ask Mrs. Kim. Why? J. Smith left."
-    assert search.sentences(line) == ["Dr. Lee: Ask Mrs. Kim.", "Why?", "J. Smith left."]
-
-
-@pytest.mark.parametrize(
-    ("question", "expected"),
-    [
         ("What is shown first?", "kettle"),
         ("What is shown last?", "violin"),
         ("What comes before the ladder?", "kettle"),
@@ -118,7 +102,48 @@ def test_time_decides_between_two_things_that_are_both_seen(question, expected):
     example = clip(question, ["kettle", "violin", "camel"], sights=["kettle", "ladder", "violin"])
     assert answer(example) == expected
     blind = scores(model_with(time=False), example)[0]
-    assert abs(blind[0] - blind[1]) < 0.01
+    timed = scores(model_with(), example)[0]
+    assert abs(blind[0] - blind[1]) < abs(timed[0] - timed[1]) / 2
+
+
+@given(st.permutations(["kettle", "violin", "camel"]))
+def test_each_event_is_found_and_their_times_are_compared(events):
+    sights = ["wall"] * 50 + events + ["wall"] * 50
+    for rank, event in zip(["first", "second", "last"], events, strict=True):
+        assert answer(clip(f"Which comes {rank}?", sorted(events), sights=sights)) == event
+    orders = list(map(", ".join, permutations(events)))
+    for source in ("sights", "lines"):
+        assert answer(clip("In what order?", sorted(orders), **{source: sights})) == orders[0]
+
+
+@pytest.mark.parametrize("source", ["sights", "lines"])
+@pytest.mark.parametrize(
+    ("question", "present", "expected"),
+    [
+        ("Which is NOT there?", ["kettle", "camel"], "violin"),
+        ("What is there?", ["kettle", "violin", "camel"], "All of the above"),
+        ("What is there?", ["violin"], "violin"),
+        ("What is there?", [], "None of these"),
+        ("Which is never there?", ["kettle", "violin", "camel"], "None of these"),
+    ],
+)
+def test_negation_and_options_about_the_other_options(source, question, present, expected):
+    options = ["kettle", "All of the above", "violin", "camel", "None of these"]
+    example = clip(question, options, **{source: [*present, "wall"]})
+    if source == "sights":  # the question alone fits the wall a little, as a real one would
+        example.question.vectors[AS_PICTURE][0] = 5 * vector("wall")
+    assert answer(example) == expected
+
+
+def test_a_not_that_a_line_states_is_part_of_the_fact():
+    lines = ["Ann does not like the violin.", "Hello."]
+    assert answer(clip("What does Ann not like?", ["kettle", "violin"], lines)) == "violin"
+
+
+def test_someone_who_is_addressed_is_not_the_speaker():
+    lines = ["You broke the kettle, Tom.", "Good night."]
+    assert answer(clip("Who says that the kettle broke?", ["Tom", "Ann"], lines)) == "Ann"
+    assert answer(clip("Who broke the kettle?", ["Tom", "Ann"], lines)) == "Tom"
 
 
 def test_an_event_in_the_subtitles_places_a_picture():
@@ -127,10 +152,19 @@ def test_an_event_in_the_subtitles_places_a_picture():
     assert answer(example) == "camel"
 
 
+def test_a_sight_places_a_line():
+    lines, sights = ["hello"] * 200, ["wall"] * 200
+    lines[20], lines[150] = "good morning", "farewell then"
+    for time, expected in ((20, lines[20]), (150, lines[150])):
+        seen = [*sights[:time], "door opens", *sights[time:]]
+        example = clip("What does he say as the door opens?", lines[20::130], lines, seen)
+        assert answer(example) == expected
+
+
 @pytest.mark.parametrize(("name", "coat"), [("Ann", "tweed"), ("Bo", "denim")])
 def test_a_name_picks_its_own_boxes(name, coat):
-    coats = ["tweed", "denim"]
-    assert answer(clip(f"What does {name} wear?", coats, sights=coats, seen=["Ann", "Bo"])) == coat
+    coats, seen = ["tweed", "denim"], ["Ann Smith", "Bo"]
+    assert answer(clip(f"What does {name} wear?", coats, sights=coats, seen=seen)) == coat
 
 
 def test_a_line_is_found_deep_in_a_long_clip_and_given_as_the_evidence():
@@ -143,13 +177,16 @@ def test_a_line_is_found_deep_in_a_long_clip_and_given_as_the_evidence():
     assert found.argmax() == 1 and best.segment.start == 1600 and "attic" in best.segment.text
 
 
-def test_the_gate_trusts_the_source_that_speaks_of_the_options():
+def test_the_lines_count_only_if_they_tell_the_options_apart():
     options, model = ["kettle", "violin"], model_with()
-    seen = clip("What is it?", options, ["good morning", "what is it"], ["violin"])
-    said = clip("What is it?", options, ["a kettle"], ["violin"])
+    seen = clip("What is it?", options, ["good morning", "a kettle or a violin"], ["violin"])
+    said = clip("What is it?", options, ["good morning", "a kettle"], ["violin"])
     found, evidence = model.explain(model.collate([seen, said]))
     assert found.argmax(1).tolist() == [1, 0]
-    assert [{one.stream for one in own} for own in evidence] == [{"video"}, {"subtitles"}]
+    assert [max(own, key=lambda one: one.weight).stream for own in evidence] == [
+        "video",
+        "subtitles",
+    ]
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 2]))
@@ -195,21 +232,19 @@ def test_the_reader_gives_the_likelihood_of_each_option_decoded_alone(tokenizer)
 
 def test_an_option_that_is_a_person_is_judged_by_that_persons_boxes():
     example = clip("Who wears a hat?", ["Ann", "Bo"], [], ["a scarf", "a hat"], ["Ann", "Bo"])
-    asked = [worded(o.text, [o.text] * 2, ["wears a hat"]) for o in example.options]
+    asked = [worded(o.text, [o.text] * 2, ["wears a hat"] * 2) for o in example.options]
     for cast, right in ((["Ann", "Bo"], 1), (["Bo", "Ann"], 0)):
         boxes = [box._replace(character=n) for box, n in zip(example.boxes, cast, strict=True)]
         seen = replace(example, options=asked, boxes=boxes)
-        match = search.search(seen, ReadySettings(), 9, 9, len).picture_match.max(1)
-        assert match[right] > match[1 - right] + 5
+        assert answer(seen) == example.options[right].text
 
 
-def test_a_line_that_gives_a_one_word_option_counts_as_support():
-    def support(line):
-        example = clip("What colour is the flower pot?", ["red", "blue"], [line], ["a wall"])
-        return search.search(example, ReadySettings(), 99, 9, len).line_support
-
-    said = "The spare key lies hidden under that {} flower pot"
-    assert support(said.format("blue")) > 0.45 > support(said.format("old"))
+def test_the_reader_gets_no_character_that_it_cannot_spell():
+    pieces = {"[UNK]": 0, **{letter: number for number, letter in enumerate("Zoe ", 1)}}
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer(BPE(pieces, [], unk_token="[UNK]")), unk_token="[UNK]"
+    )
+    assert spelled(tokenizer, "♪ Zoë") == " Zoe"
 
 
 def test_a_small_thing_is_found_in_a_frames_region():

@@ -6,14 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from storyqa.features.records import Question
-from storyqa.model.ready.search import search
-from storyqa.model.settings import ReadySettings
 from storyqa.pipeline.api import UserError, load_split
 from storyqa.pipeline.ask import Answerer
 from storyqa.pipeline.evaluation.controls import altered_splits
 from storyqa.pipeline.stages import reuse, workers
-from storyqa.pipeline.stages.film import Companions
 from storyqa.pipeline.stages.table import people
 from tests.films import sound_track, write_film
 from tests.support import Project, plain_pictures, write_video
@@ -104,19 +100,6 @@ def test_a_films_parts_are_joined_and_damaged_ones_are_made_again(films, tmp_pat
         part.write_bytes(part.read_bytes()[:-100])
     again = answerer.ask(video, "Who is number 0?", OPTIONS)
     assert (again.probabilities, again.crops_encoded) == (answers[0].probabilities, 30)
-
-
-def test_a_film_is_searched_for_a_text_without_options(films):
-    evaluated(films, ",")
-    shelf = Answerer(configs=[str(films.config)])._shelf
-    [film] = shelf.open([films.data / "videos/film.mp4"], Companions(), None)
-    shots = tuple(f"{film.name}@{number:04d}" for number in range(3))
-    [item] = film.items(
-        [Question(0, "test", "a dark room", (), None, 1, film.name, film.name, shots)]
-    )
-    found = search(item.example, ReadySettings(), 50, 4, len)
-    assert [one.segment.text for one in found.passages] == ["Ann: It is dark."]
-    assert found.picture_match.shape == (1, 4)
 
 
 def test_a_reader_gets_the_pixels_at_any_time_and_a_control_moves_them(films):

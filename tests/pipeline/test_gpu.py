@@ -53,6 +53,17 @@ def test_a_run_trained_on_the_gpu_scores_alike_on_the_cpu(built, setting):
     np.testing.assert_allclose(*found, atol=0.05)
 
 
+@pytest.mark.parametrize("preset", ["ready", "thorough"])
+def test_the_ready_models_train_on_the_gpu_and_score_alike_on_the_cpu(raw, ready, preset):
+    raw.run("features", "--data", raw.data, "--config", preset, "--config", ready)
+    raw.run("train", "runtime.device=cuda")
+    found = []
+    for device in ("cuda", "cpu"):
+        raw.run("eval", f"runtime.device={device}")
+        found.append([one["probabilities"] for one in raw.results()])
+    np.testing.assert_allclose(*found, atol=0.05)
+
+
 def test_the_gpus_vectors_are_the_cpus(raw):
     other = replace(raw, work=raw.work.with_name("other"))
     raw.build("runtime.device=cuda")

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from storyqa.pipeline.api import load_split
+from storyqa.pipeline.api import UserError, load_split
 from storyqa.pipeline.ask import Answerer
 from storyqa.pipeline.store.log import read_log
 from tests import tiny
@@ -27,14 +27,15 @@ def films(tmp_path, ready):
     return Project(data, tmp_path / "work", ready)
 
 
-def build(project, ready, *words):
-    words = "--data", project.data, "--config", "ready", "--config", ready, *words
+def build(project, ready, *words, preset="ready"):
+    words = "--data", project.data, "--config", preset, "--config", ready, *words
     return invoke(*project.arguments("features", *words))
 
 
-def test_every_command_works_with_no_training_split_and_no_run(films, ready):
+@pytest.mark.parametrize("preset", ["ready", "thorough"])
+def test_every_command_works_with_no_training_split_and_no_run(films, ready, preset):
     (films.data / "v0.srt").write_text(CUES)
-    built = build(films, ready)
+    built = build(films, ready, preset=preset)
     assert built.stderr.count("has no meta") == 1 and "39 frames" in built.stdout
     assert "Faults: 0" in films.prints("audit")
     scored = films.run("eval", "--controls")
@@ -46,21 +47,22 @@ def test_every_command_works_with_no_training_split_and_no_run(films, ready):
     assert "make val-eval" in films.fails("train")
 
 
-def test_ask_needs_no_run_and_gives_evals_scores(films, ready, tmp_path):
+@pytest.mark.parametrize("preset", ["ready", "thorough"])
+def test_ask_needs_no_run_and_gives_evals_scores(films, ready, preset):
     (films.data / "v0.srt").write_text(CUES)
-    build(films, ready)
-    answerer = Answerer(work=films.work, configs=[str(ready)])
+    build(films, ready, preset=preset)
+    answerer = Answerer(work=films.work, configs=[preset, str(ready)])
     films.run("eval")
     for number, expected in enumerate(films.results()):
         answer = answerer.ask(films.data / f"v{number}.mp4", "How is it after the door?", OPTIONS)
         assert answer.probabilities == pytest.approx(expected["probabilities"], abs=1e-4)
         assert answer.moments and ("no subtitles" in str(answer)) == (number > 0)
-        assert "Answered by the untrained ready model." in str(answer)
+        assert f"Answered by the untrained {preset} model." in str(answer)
     again = answerer.ask(films.data / "v0.mp4", "Another?", OPTIONS)
     assert again.crops_encoded == 0
     words = "ask", films.data / "v0.mp4", "--question", "Another?"
     asked = films.run(*words, *(part for option in OPTIONS for part in ("--option", option)))
-    assert asked["model"] == "the untrained ready model"
+    assert asked["model"] == f"the untrained {preset} model"
     assert asked["probabilities"] == pytest.approx(again.probabilities, abs=1e-4)
 
 
@@ -139,8 +141,30 @@ def test_a_part_of_the_wrong_kind_is_refused(films, ready, encoders):
     )
 
 
-def test_an_e5_is_refused_where_it_would_switch_the_pictures_off(films, ready, encoders, tmp_path):
-    (films.data / "v0.srt").write_text(CUES)
-    build(films, ready, f"encoders.sentences={shutil.copytree(encoders / 'text', tmp_path / 'e5')}")
-    assert "ready.gate=false" in films.fails("eval")
-    assert films.run("eval", "ready.gate=false")["questions"] == 3
+def test_the_thorough_model_trains_and_its_export_brings_its_viewer(raw, ready, tmp_path):
+    own = shutil.copytree(ready.parent / "viewer", tmp_path / "viewer")
+    build(raw, ready, f"encoders.viewer={own}", preset="thorough")
+    raw.run("train")
+    trained = raw.run("eval")
+    raw.run("export", tmp_path / "export")
+    tiny.write_viewer(own, "qwen3_vl")
+    assert "another viewer" in raw.fails("eval")
+    assert raw.run("eval", "--run", tmp_path / "export")["levels"] == trained["levels"]
+
+
+def test_text_in_a_script_that_a_part_cannot_read_is_refused_before_any_work(films, ready, capsys):
+    answerer, video = Answerer(configs=[str(ready)]), films.data / "v0.mp4"
+    with pytest.raises(UserError, match=r"Thai script.*encoders\.viewer=Qwen"):
+        answerer.ask(video, "ใครมา", OPTIONS)
+    russian = "\n2\n00:00:04,000 --> 00:00:05,000\nТемно.\n"  # noqa: RUF001
+    video.with_suffix(".srt").write_text(CUES + russian)
+    with pytest.raises(UserError, match=r"Cyrillic script.*encoders\.reader=bigscience"):
+        answerer.ask(video, "How is it?", OPTIONS)
+    build(films, ready)
+    assert "Cyrillic script" in films.fails("eval")
+
+    english = "".join(f"\n3\n00:00:{n:02},000 --> 00:00:{n:02},500\nWord {n}.\n" for n in range(12))
+    video.with_suffix(".srt").write_text(CUES + russian + english)
+    answer = answerer.ask(video, "What does she say?", OPTIONS)
+    assert answer.crops_encoded > 0 and "passes over" in capsys.readouterr().err
+    assert all(moment.text.isascii() for moment in answer.moments)

@@ -61,3 +61,19 @@ def test_an_export_gives_the_same_probabilities(released):
     split = load_split(released.work, "val", model=model)
     scores = model(split.collate([split[number] for number in range(len(split))]).inputs)
     assert scores.softmax(1).tolist() == probabilities(released.results())
+
+
+def test_a_trained_ready_run_keeps_all_its_weights_and_is_scored_anew(tmp_path):
+    shutil.copytree(RELEASED / "2/ready", tmp_path, dirs_exist_ok=True)
+    for name in ("features.json", "runs/default/run.json"):
+        path = tmp_path / "work" / name
+        path.write_text(path.read_text().replace("/tmp/fixture", str(tmp_path)))
+    project, run = Project(None, tmp_path / "work", None), tmp_path / "work/runs/default"
+    checkpoint, before = Checkpoint(run / "best.safetensors"), probabilities(project.results())
+    stored = checkpoint.tensors("model")
+    assert checkpoint.state.step > 0 and stored["steering.weight"].any()
+    torch.testing.assert_close(load_run(run).state_dict(), stored, atol=0, rtol=0)
+    assert not project.run("status")["fresh"]
+    assert project.run("features")["frames_encoded"] == 0
+    assert list(project.run("compare")["variants"]) == ["default"]
+    assert [one["probabilities"] for one in project.results()] != before

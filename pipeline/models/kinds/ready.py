@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from storyqa.features.encoders.families import sentence_prefix
-from storyqa.features.encoders.hub import TEXT_MODEL, Part, find_offline
+from storyqa.features.encoders.hub import TEXT_MODEL, Part
 from storyqa.features.faults import UserError
 from storyqa.features.files import Stamps, fingerprint, user_cache
 from storyqa.model.example import Example
-from storyqa.model.ready.search import AS_PICTURE, AS_SENTENCE
+from storyqa.model.ready.wording import AS_PICTURE, AS_SENTENCE
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.models.builder import Builder
 from storyqa.pipeline.stages.encoders import Encoders, EncoderSpec
@@ -19,6 +18,7 @@ from storyqa.pipeline.stages.splits import Split
 from storyqa.pipeline.store.checkpoint import ModelConfig
 
 if TYPE_CHECKING:
+    from storyqa.model.ready.viewer import Viewer
     from storyqa.model.scorer import Scorer
 
 
@@ -27,21 +27,32 @@ class ReaderSpec(EncoderSpec):
 
 
 class ReadyBuilder(Builder):
-    """A checkpoint holds only what is trained, and names the reader by its digest."""
+    """A checkpoint holds only what is trained, and names its frozen parts by their digests."""
 
     answers_untrained = searches = True
 
+    def parts(self, settings: Settings) -> list[EncoderSpec]:
+        """Those that the model itself runs, where the others make its shards."""
+        return [ReaderSpec()] if _reads(settings) else []
+
+    def viewer(self, config: ModelConfig) -> "Viewer | None":
+        return None
+
     def downloads(self, settings: Settings) -> list[tuple[str, Part]]:
-        return [(settings.encoders.reader, TEXT_MODEL)] if _reads(settings) else []
+        return [(getattr(settings.encoders, one.kind), one.part) for one in self.parts(settings)]
+
+    def readers(self, settings: Settings) -> dict[str, str]:
+        kinds = ["sentences"] if settings.streams.on != ["video"] else []
+        kinds += ["image"] if settings.streams.video else []
+        kinds += [spec.kind for spec in self.parts(settings)]
+        return {f"encoders.{kind}": getattr(settings.encoders, kind) for kind in kinds}
 
     def new(self, config: ModelConfig, training: Split | None) -> tuple["Scorer", ModelConfig]:
         settings = config.settings
         if not {AS_SENTENCE, AS_PICTURE} <= set(settings.model.stages):
             raise UserError("The ready model reads stages of its own. Use CONFIG=ready.")
-        if _reads(settings):
-            _require_usable_gate(settings)
-            _, digest = _reader_files(config)
-            config = replace(config, encoders=config.encoders | {"reader": digest})
+        digests = {spec.kind: pinned_files(config, spec)[1] for spec in self.parts(settings)}
+        config = replace(config, encoders=config.encoders | digests)
         return self.build(config, is_trainable=training is not None), config
 
     def build(self, config: ModelConfig, is_trainable: bool = True) -> "Scorer":
@@ -55,7 +66,7 @@ class ReadyBuilder(Builder):
 
         settings, reader, tokenizer = config.settings, None, None
         if _reads(settings):
-            folder, _ = _reader_files(config)
+            folder, _ = pinned_files(config, ReaderSpec())
             network = load_pretrained(AutoModelForSeq2SeqLM, folder, "encoders.reader")
             if not hasattr(network.config, "relative_attention_num_buckets"):
                 raise UserError(
@@ -64,10 +75,11 @@ class ReadyBuilder(Builder):
                 )
             reader = Reader(network, settings.ready.adapter_rank)
             tokenizer = load_tokenizer(folder, "encoders.reader")
+        viewer = self.viewer(config)
         collate = ReadyCollator(
-            settings.model, settings.ready, tokenizer, config.box_width, is_trainable
+            settings.model, settings.ready, tokenizer, config.box_width, is_trainable, bool(viewer)
         )
-        model = ReadyModel(reader, collate, config.sentence_width)
+        model = ReadyModel(reader, collate, config.sentence_width, viewer)
         use_fast_kernels(model)
         return model
 
@@ -75,7 +87,7 @@ class ReadyBuilder(Builder):
         return example  # every sentence is searched
 
     def starting_files(self, settings: Settings) -> dict[str, list[Path]]:
-        return {}  # the checkpoint itself refuses another reader
+        return {}  # the checkpoint itself refuses other parts
 
 
 def _reads(settings: Settings) -> bool:
@@ -83,19 +95,9 @@ def _reads(settings: Settings) -> bool:
     return bool(settings.encoders.reader) and list(settings.streams.on) != ["video"]
 
 
-def _require_usable_gate(settings: Settings) -> None:
-    folder = find_offline(settings.encoders.sentences, TEXT_MODEL)
-    is_e5 = folder and sentence_prefix(folder) == "query: "
-    if is_e5 and settings.ready.gate and settings.streams.video:
-        raise UserError(
-            "An e5 finds all sentences alike, so the gate would never trust the pictures. "
-            "Set ready.gate=false, or choose other encoders.sentences."
-        )
-
-
-def _reader_files(config: ModelConfig) -> tuple[Path, str]:
+def pinned_files(config: ModelConfig, spec: EncoderSpec) -> tuple[Path, str]:
     """Its folder and its digest. Other weights than the checkpoint's are refused."""
-    stamps, spec = Stamps(user_cache() / "stamps.msgpack"), ReaderSpec()
+    stamps = Stamps(user_cache() / "stamps.msgpack")
     encoders = Encoders(config.settings.encoders, [], stamps, config.encoders)
     folder = encoders.location(spec)
     with suppress(OSError):  # only a cache

@@ -1,6 +1,7 @@
 """The stages that find people, and name those who look like a picture in the `cast` folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from storyqa.features.files import fingerprint
 from storyqa.features.media.footage import WHOLE_FRAME
+from storyqa.features.media.frames import is_cut
 from storyqa.features.people import Floats, name_people
 from storyqa.features.pictures import Picture, PictureNotes, stored_vectors
 from storyqa.features.records import Box, Frame, Inventory, Question, Rect, Shot
@@ -23,6 +25,8 @@ from storyqa.pipeline.stages.stage import Built, Contents, Job, Stage
 from storyqa.pipeline.stages.table.pictures import BOXES, Boxes, ImageEncoderSpec
 
 PEOPLE = ("people", "names")  # what stages give that says who is where
+
+_FOLLOWING = "2"  # change it whenever the same boxes and cast would give other names
 
 
 class DetectorSpec(EncoderSpec):
@@ -100,18 +104,24 @@ class Cast(Stage):
         inputs = {"the questions' spans": fingerprint(contents.questions, job.inventory.named)}
         if job.source.is_present:
             cast = {n: [*job.source.digests(own).values()] for n, own in job.inventory.cast.items()}
-            inputs["the cast"] = fingerprint(cast)
+            inputs["the cast"] = fingerprint(cast, _FOLLOWING)
         return inputs
 
     def build(self, job: Job, groups: Sequence[str]) -> Built:
-        cast, likeness = _cast_vectors(job), job.settings.encoders.cast_likeness
+        cast, cuts = _cast_vectors(job), cache(partial(is_cut, job.source.root))
+        naming = partial(
+            name_people,
+            cast=cast,
+            likeness=job.settings.encoders.cast_likeness,
+            is_cut=lambda first, second: cuts(first.source, first.time, second.time),
+        )
         for group in groups:
             looks, records = job.records(LOOKS, group) or Held(), dict[str, list[Picture]]()
             for video, shots in groupby(LOOKS.shots(job, group), lambda shot: shot.scene):
                 if video not in job.inventory.named:  # or else the table has the last word on all
-                    records |= _named([shot.id for shot in shots], looks, cast, likeness)
+                    records |= _named([shot.id for shot in shots], looks, naming)
             for question in (question for question in job.questions(group) if question.span):
-                own = _named([s for s in question.shots if s in records], looks, cast, likeness)
+                own = _named([s for s in question.shots if s in records], looks, naming)
                 if any(named != records[shot] for shot, named in own.items()):
                     named = [picture for pictures in own.values() for picture in pictures]
                     records[question_key(question.split, question.id)] = named
@@ -146,7 +156,7 @@ def _names(records: Records, keys: Sequence[str]) -> dict[tuple[float, Rect | No
 
 
 def _named(
-    shots: Sequence[str], looks: Records, cast: Mapping[str, Floats], likeness: float
+    shots: Sequence[str], looks: Records, naming: Callable[[list[Picture], Floats], list[str]]
 ) -> dict[str, list[Picture]]:
     """Of one video."""
     notes = {shot: looks.notes(shot, PictureNotes) for shot in shots}
@@ -154,7 +164,7 @@ def _named(
     if not rows:
         return {}
     vectors = np.vstack([stored_vectors(own, looks.rows(shot)) for shot, own in notes.items()])
-    names = iter(name_people(rows, vectors, cast, likeness))
+    names = iter(naming(rows, vectors))
     return {
         shot: [replace(row, name=name) for row in own.rows if (name := next(names))]
         for shot, own in notes.items()

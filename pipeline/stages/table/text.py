@@ -15,7 +15,7 @@ from storyqa.features.files import fingerprint
 from storyqa.features.media.footage import parts_around, shot_place
 from storyqa.features.records import Inventory, Line, Shot
 from storyqa.features.shards import Record, Records
-from storyqa.model.ready import search
+from storyqa.model.ready import wording
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.stages.encoders import EncoderSpec, Inputs
 from storyqa.pipeline.stages.reuse import (
@@ -143,14 +143,14 @@ class SentenceEncoderSpec(EncoderSpec):
 class Sentences(TextStage):
     """A vector for each sentence of the subtitles and the meta stream, and for each question."""
 
-    name, needs, label = search.AS_SENTENCE, ("subtitles",), "Encoding sentences"
+    name, needs, label = wording.AS_SENTENCE, ("subtitles",), "Encoding sentences"
     encoder = SentenceEncoderSpec()
-    question_texts = staticmethod(search.question_for_lines)
-    option_texts = staticmethod(search.option_for_lines)
+    question_texts = staticmethod(wording.question_texts)
+    option_texts = staticmethod(wording.option_for_lines)
 
     def line_notes(self, job: Job, group: str) -> dict[str, TextNotes]:
         return {
-            tokens.shot_key(shot.id): [(line, search.sentences(line)) for line in shot.pieces()]
+            tokens.shot_key(shot.id): [(line, wording.sentences(line)) for line in shot.pieces()]
             for shot in job.text(group)
         }
 
@@ -166,9 +166,9 @@ class TextTowerSpec(ImageEncoderSpec):
 class OptionsAsPictures(TextStage):
     """A vector for each option in the image encoder's own space, to be matched with pictures."""
 
-    name, label, encoder = search.AS_PICTURE, "Encoding options", TextTowerSpec()
-    question_texts = staticmethod(search.question_for_frames)
-    option_texts = staticmethod(search.option_for_frames)
+    name, label, encoder = wording.AS_PICTURE, "Encoding options", TextTowerSpec()
+    question_texts = staticmethod(wording.question_texts)
+    option_texts = staticmethod(wording.option_for_frames)
 
     def is_used(self, settings: Settings, inventory: Inventory) -> bool:
         return super().is_used(settings, inventory) and settings.streams.video
