@@ -45,7 +45,9 @@ class _Peer:
         letters = [chr(ord("A") + number) for number in range(len(question.options))]
         around = "<fake_token_around_image>"
         prompt = "<|im_start|>User:" + f"{around}<global-img>{'<image>' * 64}{around}" * len(frames)
-        prompt += "\n".join([question.text, *map("{}. {}".format, letters, question.options)])
+        prompt += "\n".join(
+            [question.text, *map("{}. {}".format, letters, question.options, strict=True)]
+        )
         prompt += "\nAnswer with the letter.<end_of_utterance>\nAssistant: Answer:"
         given = self._tokenizer(prompt, return_tensors="pt")
         given.update(self._pictures([frames], return_tensors="pt"))

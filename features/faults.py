@@ -1,9 +1,7 @@
 """Errors that the user can mend, worded so that they can."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import NamedTuple
 
 _FAULTS_SHOWN = 40
 
@@ -36,7 +34,7 @@ class FaultError(UserError):
         return str(self.fault)
 
 
-def read_once(known: dict[str, T | Fault], key: str, read: Callable[[], T]) -> T:
+def read_once[T](known: dict[str, T | Fault], key: str, read: Callable[[], T]) -> T:
     """Remembers a fault like a result, so that a bad file is not read again for each question."""
     if key not in known:
         try:

@@ -110,7 +110,7 @@ class Stamps:
         """`learn(path)`, or "" if there is no such file."""
         try:
             status = os.stat(path)  # noqa: PTH116  (a Path for each frame would double the time)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return ""
         # The change time catches a replacement that keeps the size and the modification time.
         stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns

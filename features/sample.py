@@ -195,7 +195,9 @@ class _Episode:
         self._first_shot = self._shot + 1
         self._wall = tuple(self._chance.randrange(150, 200) for _ in range(3))
         traits = self._cast, list(COATS), EMOTIONS, list(ACTS), THINGS, PLACES
-        return list(map(Person, *(self._chance.sample(choices, people) for choices in traits)))
+        return list(
+            map(Person, *(self._chance.sample(choices, people) for choices in traits), strict=True)
+        )
 
     def _film(
         self, people: list[Person], lines: list[_Speech], frames: int = 1, label: str = "emotion"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import h5py
 import msgspec
@@ -20,7 +20,6 @@ from storyqa.features.files import write_file
 FORMAT_VERSION = 1
 SHARD_COUNT = 64  # few enough that a reader can keep every shard open
 
-T = TypeVar("T")
 
 _NOTES_END, _ROWS_END, _NOTES_CRC, _ROWS_CRC = range(4)  # the columns of `table`
 
@@ -108,7 +107,7 @@ class Shard:
         """If so, a new shard with these among its inputs may take over its records."""
         return self.is_current and inputs.items() <= self.header.inputs.items()
 
-    def notes(self, key: str, kind: type[T]) -> T:
+    def notes[T](self, key: str, kind: type[T]) -> T:
         stored = self._read(self._notes, key, _NOTES_END, _NOTES_CRC)
         return msgspec.json.decode(stored.data, type=kind)
 
@@ -148,7 +147,7 @@ class Shard:
     def _noticing_damage(self) -> Iterator[None]:
         try:
             yield
-        except (PermissionError, FileNotFoundError):
+        except PermissionError, FileNotFoundError:
             raise
         except (OSError, KeyError, ValueError, RuntimeError) as error:
             # Bit rot leaves the file's times alone; a new time makes `features` look inside.
@@ -161,7 +160,7 @@ class Shard:
 class Held(dict[str, Record]):
     """Records that are in no file, read as a shard's are."""
 
-    def notes(self, key: str, kind: type[T]) -> T:
+    def notes[T](self, key: str, kind: type[T]) -> T:
         return msgspec.convert(self[key].notes, kind, from_attributes=True)
 
     def rows(self, key: str) -> NDArray[Any]:

@@ -31,7 +31,7 @@ class ShotText(Struct, frozen=True, array_like=True):
     meta: Sequence[Line]
 
     @classmethod
-    def of(cls, shot: Shot) -> "ShotText":
+    def of(cls, shot: Shot) -> ShotText:
         return cls(shot.id, shot.lines, meta_lines(shot))
 
     def pieces(self) -> list[str]:

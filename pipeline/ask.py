@@ -205,7 +205,7 @@ class Answerer:
             return self._settings
         return self._settings.without(["subtitles", "meta"])
 
-    def _model(self, film: Film, example: Example, settings: Settings) -> "Scorer":
+    def _model(self, film: Film, example: Example, settings: Settings) -> Scorer:
         from storyqa.pipeline.models.construction import load_model, untrained_model
         from storyqa.pipeline.runtime.hardware import chosen_device
 

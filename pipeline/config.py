@@ -101,10 +101,10 @@ class Settings(Struct, frozen=True):
     def flat(self) -> dict[str, Any]:
         return dict(flatten(msgspec.to_builtins(self)))
 
-    def recorded(self) -> "Settings":
+    def recorded(self) -> Settings:
         return msgspec.structs.replace(self, runtime=RuntimeSettings())
 
-    def portable(self) -> "Settings":
+    def portable(self) -> Settings:
         """For files that leave this machine: a local path keeps only its last part."""
         paths = {
             name: LOCAL + Path(value).name
@@ -118,10 +118,10 @@ class Settings(Struct, frozen=True):
         del sections["runtime"]
         return msgspec.toml.encode(sections)
 
-    def without(self, streams: Iterable[str]) -> "Settings":
+    def without(self, streams: Iterable[str]) -> Settings:
         return self.updated({f"streams.{stream}": False for stream in streams})
 
-    def updated(self, changes: Mapping[str, Any], source: str = "the settings") -> "Settings":
+    def updated(self, changes: Mapping[str, Any], source: str = "the settings") -> Settings:
         """A copy with the values that `changes` gives by their dotted names."""
         known, sections = self.flat(), msgspec.to_builtins(self)
         for name, value in changes.items():

@@ -58,7 +58,9 @@ class _Joined(Struct):
         if len(texts) != len(starts):
             problem = f"it has {len(texts)} lines and {len(starts)} times"
             raise FaultError(file, clip, problem, "Restore the file")
-        return list(map(Cue, starts, [*starts[1:], starts[-1] + _LAST_CUE_SECONDS], texts))
+        return list(
+            map(Cue, starts, [*starts[1:], starts[-1] + _LAST_CUE_SECONDS], texts, strict=True)
+        )
 
 
 def recognises(root: Path) -> bool:

@@ -105,7 +105,7 @@ def onednn_convolution_works() -> bool:
         found = fused.added_to(fused(given, "none"), fused(given))
         expected = (layer(given) + layer(layer(given).relu())).relu()
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
-    except (AttributeError, RuntimeError, TypeError, AssertionError):
+    except AttributeError, RuntimeError, TypeError, AssertionError:
         return False
     return True
 

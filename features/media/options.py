@@ -70,7 +70,7 @@ def answer_column(rows: Sequence[Row]) -> tuple[str, Sequence[str]]:
 def _listed(row: Row) -> list[str]:
     try:
         options = ast.literal_eval(row("options"))  # JSON's form, and the one that pandas writes
-    except (ValueError, SyntaxError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, RecursionError, MemoryError:
         options = None
     is_list = isinstance(options, list) and 2 <= len(options) <= len(ascii_lowercase)
     if not (is_list and all(isinstance(one, str | int | float) and one != "" for one in options)):

@@ -8,14 +8,12 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from storyqa.features.faults import FaultError
 from storyqa.features.records import Box, Frame, Rect, tidy
-
-T = TypeVar("T")
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 
@@ -55,7 +53,7 @@ def json_text(path: Path) -> str:
         ) from None
 
 
-def read_object(path: Path | None, kind: type[dict[str, T]]) -> dict[str, T]:
+def read_object[T](path: Path | None, kind: type[dict[str, T]]) -> dict[str, T]:
     """A JSON object, or an empty one where there is no file."""
     return parse_json(json_text(path), kind, path.name) if path else {}
 
@@ -75,7 +73,7 @@ def json_records(path: Path) -> Iterator[tuple[str, str | msgspec.Raw]]:
     return ((f"line {number}", line) for number, line in lines if line.strip())
 
 
-def parse_json(content: str | msgspec.Raw, kind: type[T], file: str, record: str = "") -> T:
+def parse_json[T](content: str | msgspec.Raw, kind: type[T], file: str, record: str = "") -> T:
     """Decode into `kind`. Numbers may be written as strings; unknown keys are skipped."""
     try:
         return msgspec.json.decode(content, type=kind, strict=False)

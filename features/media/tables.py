@@ -11,7 +11,7 @@ from datetime import time, timedelta
 from functools import cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 from zlib import error as DecompressionError
 
@@ -25,7 +25,6 @@ from storyqa.features.media.parsing import (
 )
 from storyqa.features.records import Dataset
 
-T = TypeVar("T")
 Spellings = Mapping[str, Sequence[str]]
 
 AS_GIVEN = "_given"  # a cell in which a reader keeps a whole row; no column's name starts like it
@@ -126,7 +125,7 @@ class _Layout(NamedTuple):
                 names = [name if own == first else own for own in names]
         return names
 
-    def header(self, candidates: Iterable[tuple[T, Sequence[object]]]) -> tuple[T, list[str]]:
+    def header[T](self, candidates: Iterable[tuple[T, Sequence[object]]]) -> tuple[T, list[str]]:
         """The first of the candidates that names the required columns, with its titles."""
         closest: set[str] = set()
         for place, written in candidates:
@@ -143,7 +142,7 @@ class _Layout(NamedTuple):
             raise FaultError(self.file, record, f"{repeated[0]} appears twice", "Rename one")
         return names
 
-    def limited(self, rows: Iterable[T]) -> Iterator[T]:
+    def limited[T](self, rows: Iterable[T]) -> Iterator[T]:
         for count, row in enumerate(rows):
             if count == self.limit:
                 problem = f"it has more than {count:,} rows"

@@ -108,7 +108,7 @@ def onednn_linear_works(dtype: torch.dtype) -> bool:
             expected.append(functional.gelu(expected[0]))
             tolerance = max(1e-3, 2 * torch.finfo(dtype).eps)
             torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
-        except (AttributeError, RuntimeError, TypeError, AssertionError):
+        except AttributeError, RuntimeError, TypeError, AssertionError:
             return False
     return True
 

@@ -27,7 +27,7 @@ class Layout(Tensors):
     is_shared: bool = False  # a question's options all have the same rows, as the video at first
 
     @classmethod
-    def shared(cls, lengths: Sequence[int], options: Sequence[int]) -> "Layout":
+    def shared(cls, lengths: Sequence[int], options: Sequence[int]) -> Layout:
         """From each question's number of rows and of options."""
         clips, counts = Sequences.of(lengths), torch.tensor(options)
         own = torch.tensor(lengths).repeat_interleave(counts)
@@ -37,14 +37,14 @@ class Layout(Tensors):
         return cls(clips, clips, by_option, _places(options).repeat_interleave(own), is_shared=True)
 
     @classmethod
-    def per_option(cls, lengths: Sequence[int], options: Sequence[int]) -> "Layout":
+    def per_option(cls, lengths: Sequence[int], options: Sequence[int]) -> Layout:
         """From each option's number of rows, and each question's number of options."""
         own, sizes = Sequences.of(lengths), torch.tensor(lengths)
         by_question = Sequences.of([int(part.sum()) for part in sizes.split(list(options))])
         return cls(own, by_question, own, _places(options).repeat_interleave(sizes))
 
     @classmethod
-    def one_pass(cls, marks: Sequence[NDArray[np.int64]], options: Sequence[int]) -> "Layout":
+    def one_pass(cls, marks: Sequence[NDArray[np.int64]], options: Sequence[int]) -> Layout:
         """From each question's rows, marked as in `Sequences.options`, and number of options."""
         lengths = [len(mark) for mark in marks]
         nobody = len(options) * max(options)
@@ -59,7 +59,7 @@ class Layout(Tensors):
         by_option = Sequences.of([len(own) for own in rows], joined(rows))
         return cls(within, Sequences.of(lengths), by_option, joined(owners))
 
-    def unshared(self) -> "Layout":
+    def unshared(self) -> Layout:
         """For rows that have been through `by_option.gather`."""
         own = replace(self.by_option, rows=None)
         owner = self.owner if self.is_shared else self.by_option.gather(self.owner)
@@ -70,7 +70,7 @@ class Packed(NamedTuple):
     rows: Tensor
     layout: Layout
 
-    def unshared(self) -> "Packed":
+    def unshared(self) -> Packed:
         return Packed(self.layout.by_option.gather(self.rows), self.layout.unshared())
 
     def maximum(self, shape: torch.Size) -> Tensor:

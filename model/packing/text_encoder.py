@@ -87,7 +87,7 @@ class TextEncoder(nn.Module):
         expected = self._padded(ids, sequences)
         try:
             return torch.allclose(self._packed(ids, positions, sequences), expected, atol=1e-3)
-        except (AttributeError, TypeError, KeyError, RuntimeError):
+        except AttributeError, TypeError, KeyError, RuntimeError:
             return False
 
 

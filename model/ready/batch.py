@@ -87,10 +87,12 @@ class ReadyCollator:
 
     def __call__(self, examples: Sequence[Example]) -> ReadyBatch:
         places = list(map(_places, examples))
-        found = list(map(self._search, examples, places))
+        found = list(map(self._search, examples, places, strict=True))
         counts = [len(one.example.options) for one in found]
         # With neither text nor pictures, the reader guesses.
-        read = [n for n, own in enumerate(found) if self.tokenizer and own.text_share >= LEAST_SHARE]
+        read = [
+            n for n, own in enumerate(found) if self.tokenizer and own.text_share >= LEAST_SHARE
+        ]
         pictures = [f.example.vectors.reshape(-1, self.box_width)[f.seen.places] for f in found]
         matches = [
             np.pad(own.seen.match.T, ((0, 0), (0, max(counts) - len(own.seen.match))))
@@ -119,7 +121,10 @@ class ReadyCollator:
         options = [one for one, place in zip(example.options, places, strict=True) if place >= 0]
         example = replace(example, options=options)
         search = Search(example, self.settings)
-        said, seen = search.said(self.limits.max_tokens, self._count), search.seen(self.limits.max_boxes)
+        said, seen = (
+            search.said(self.limits.max_tokens, self._count),
+            search.seen(self.limits.max_boxes),
+        )
         share = float(expit(self._relevance(said))) * bool(said.passages) if seen.places else 1.0
         found = Found(example, said, seen, search.excludes, share, None)
         if self.has_viewer and seen.places:

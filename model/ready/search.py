@@ -57,7 +57,9 @@ class Search:
         self._is_quoted = 0.0  # the chance that the event is a line, and not a sight
         if self.lines.moments:
             texts = wording.question_texts(self._question.text)
-            matches = list(map(self.lines.match, texts, self._question.vectors[AS_SENTENCE]))
+            matches = list(
+                map(self.lines.match, texts, self._question.vectors[AS_SENTENCE], strict=True)
+            )
             self._in_lines = self._of_event(matches)
             self._is_quoted = float(expit(matches[-1].max() - _QUOTED)) if example.boxes else 1.0
         if example.boxes:
@@ -104,7 +106,7 @@ class Search:
 
         score = logsumexp(match, axis=1)
         best = [lines.moments[number].text for number in match.argmax(1)]
-        support = np.array(list(map(self._support_by_words, self._options, best)))
+        support = np.array(list(map(self._support_by_words, self._options, best, strict=True)))
         # The lines count as far as they set the options apart, which unrelated talk hardly does.
         relevance = (np.ptp(score) + FOCUS * self._asked.is_about_speech - _QUOTED) / _DOUBT
         passages = [lines.passages[number] for number in kept]
@@ -163,7 +165,7 @@ class Search:
 
     def _line_steps(self, option: Segment) -> list[Logits]:
         texts = wording.steps(self._question.text, option.text)
-        return list(map(self.lines.match, texts, option.vectors[AS_SENTENCE][2:]))
+        return list(map(self.lines.match, texts, option.vectors[AS_SENTENCE][2:], strict=True))
 
     def _picture_steps(self, option: Segment) -> list[Logits]:
         return list(map(self.pictures.match, option.vectors[AS_PICTURE][2:]))

@@ -72,7 +72,8 @@ _NEGATION = _pattern(
 _CHOOSING = _pattern(r"\b(?:which|what|who|whom|whose|where|except)\b")
 # Here a "not" is part of what happened, as in "why didn't he come" and "what can't she find".
 _NEGATED_FACT = _pattern(
-    r"\b(?:why|how|because|if|that|says|said|reason|but)\b.*|\b(?:can|could|would|won)(?:n?'t| ?not)"
+    r"""\b(?:why|how|because|if|that|says|said|reason|but)\b.*|
+    \b(?:can|could|would|won)(?:n?'t| ?not)"""
 )
 _SPEAKING = r"""(?:say|said|ask|tell|told|call|claim|shout|yell|sing|sang|answer|repl[yi]|mention|
     remark|announc|admit|suggest|explain|promis|warn|beg\b|begs|complain|talk|speak|spoke)\w*"""

@@ -30,7 +30,7 @@ class Moment(Struct):
     rect: Rect | None
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "Moment":
+    def of(cls, evidence: Evidence) -> Moment:
         stream, segment, weight = evidence
         rect = segment.origin.rect if segment.origin else None
         return cls(

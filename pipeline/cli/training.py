@@ -34,7 +34,7 @@ _by_option = click.option("--by", default="", metavar="COLUMN", help="Group by i
 
 
 @contextmanager
-def _processes(runtime: RuntimeSettings) -> Iterator["World"]:
+def _processes(runtime: RuntimeSettings) -> Iterator[World]:
     """Those that torchrun started. Only the main one goes on afterwards."""
     from storyqa.pipeline.runtime.world import init_world
 

@@ -93,7 +93,7 @@ def _swapped(split: Split, stream: str, donors: list[int], own: Example, number:
 def _shuffled(example: Example, number: int) -> Example:
     random = np.random.default_rng(number)
     orders = [random.permutation(len(segments)) for segments in example.streams]
-    subtitles, meta, boxes = map(_at_each_others_times, example.streams, orders)
+    subtitles, meta, boxes = map(_at_each_others_times, example.streams, orders, strict=True)
     vectors = example.vectors[orders[-1]]
     return replace(example, subtitles=subtitles, meta=meta, boxes=boxes, vectors=vectors)
 

@@ -64,8 +64,8 @@ class Evaluation:
         return self._results(results.predictions, old.controls, old.precision, source)
 
     def evaluate(
-        self, world: "World", controls: bool = False, explain: bool = False
-    ) -> tuple[Results, "Scored"]:
+        self, world: World, controls: bool = False, explain: bool = False
+    ) -> tuple[Results, Scored]:
         """Also files the results. Controls that are still current are kept."""
         from storyqa.pipeline.runtime.hardware import precision_name
 
@@ -103,12 +103,12 @@ class Evaluation:
             yield
 
     @cached_property
-    def model(self) -> "Scorer":
+    def model(self) -> Scorer:
         from storyqa.pipeline.models.construction import load_model
 
         return load_model(self.checkpoint, self.settings)
 
-    def _score(self, items: Items, world: "World", label: str, explain: bool = False) -> "Scored":
+    def _score(self, items: Items, world: World, label: str, explain: bool = False) -> Scored:
         from storyqa.pipeline.scoring.predict import score_questions
 
         return score_questions(self.model, items, self.settings, world, label, explain)

@@ -46,14 +46,14 @@ class Builder:
         """The models that must know the script of its text as they are, by their settings."""
         return {}
 
-    def build(self, config: ModelConfig) -> "Scorer":
+    def build(self, config: ModelConfig) -> Scorer:
         raise NotImplementedError
 
-    def new(self, config: ModelConfig, training: Split | None) -> tuple["Scorer", ModelConfig]:
+    def new(self, config: ModelConfig, training: Split | None) -> tuple[Scorer, ModelConfig]:
         """With its config, and there anything that `load` will need. `ask` has no `training`."""
         return self.build(config), config
 
-    def load(self, config: ModelConfig, weights: Mapping[str, "Tensor"]) -> "Scorer":
+    def load(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> Scorer:
         model = self.build(config)
         model.load_state_dict(weights)
         return model
@@ -74,7 +74,7 @@ class Builder:
 
 
 class OwnBuilder(Builder):
-    def build(self, config: ModelConfig) -> "Scorer":
+    def build(self, config: ModelConfig) -> Scorer:
         from storyqa.model.packing.padded import PaddedCollator
 
         model: Scorer = _model_class(config.settings)(config)

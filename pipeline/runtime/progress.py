@@ -14,7 +14,7 @@ def say(message: str) -> None:
 say_once = cache(say)
 
 
-def progress_bar(label: str, total: int, unit: str, **options: Any) -> "tqdm[Any]":
+def progress_bar(label: str, total: int, unit: str, **options: Any) -> tqdm[Any]:
     """Quick work shows no bar, and a log file gets a line every half minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -12,8 +12,6 @@ from torch import distributed
 from storyqa.features.faults import UserError
 from storyqa.pipeline.config import RuntimeSettings
 from storyqa.pipeline.runtime import hardware
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class World:
         """Only the main process writes."""
         return self.rank == 0
 
-    def all_gather(self, own: T) -> list[T]:
+    def all_gather[T](self, own: T) -> list[T]:
         """Each process's value, in the order of their ranks."""
         everyone = [own] * self.size
         if self.size > 1:

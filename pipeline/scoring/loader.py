@@ -85,7 +85,7 @@ def load_batches(
     settings: Settings,
     world: World,
     training: bool,
-) -> Generator[list[MicroBatch], None, None]:
+) -> Generator[list[MicroBatch]]:
     """For each group of question numbers, its micro-batches, on this process's device."""
     on_gpu, runtime = world.device.type == "cuda", settings.runtime
     usual_tokens = (_TRAINING_TOKENS if training else _SCORING_TOKENS)[world.device.type]

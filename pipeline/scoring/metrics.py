@@ -27,7 +27,7 @@ class Prediction(Struct, omit_defaults=True):
     columns: dict[str, str] = {}  # what else the dataset says of the question
 
     @classmethod
-    def of(cls, question: Question, probabilities: list[float], choice: int) -> "Prediction":
+    def of(cls, question: Question, probabilities: list[float], choice: int) -> Prediction:
         content = fingerprint(question.clip, question.text, question.options)[:12]
         places = question.id, question.clip, question.scene, question.level
         return cls(*places, content, probabilities, choice, question.answer)

@@ -43,7 +43,7 @@ class EncoderSpec:
         """What its vectors depend on besides its files."""
         return None
 
-    def load(self, location: Path, size: int, device: "torch.device", dtype: "torch.dtype") -> Any:
+    def load(self, location: Path, size: int, device: torch.device, dtype: torch.dtype) -> Any:
         return resolve_name(self.loader)(location, device, dtype)
 
 

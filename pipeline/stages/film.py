@@ -52,7 +52,7 @@ class Film(Job):
 
     groups = (_GROUP,)
 
-    def __init__(self, name: str, library: Library, shelf: "Shelf", encoders: Encoders) -> None:
+    def __init__(self, name: str, library: Library, shelf: Shelf, encoders: Encoders) -> None:
         super().__init__(shelf.settings, Folder(library.root, encoders.stamps), encoders)
         self.name = name
         scene, self._seconds = library.scene(name)

@@ -162,7 +162,7 @@ class Plan(Job):
         root, files = self.source.root, self.inventory.files
         return [Fault(str(root / files.get(s, "")), "", problems[s], remedy) for s in problems]
 
-    def switch_off_absent_streams(self, but: Collection[str] = ()) -> "Plan":
+    def switch_off_absent_streams(self, but: Collection[str] = ()) -> Plan:
         """For a new run: those that have no source at all, unless the user asked for them."""
         keep = {*but, *self.settings.runtime.required_streams}
         made = product(self.stages, self.inventory.coverage.values())

@@ -172,7 +172,7 @@ class ShotStage(Stage):
         advice = f"Finished work is kept. To do without {stream}: SET=streams.{stream}=false"
         raise_together(faults, advice, subject="The input")
 
-    def _results(self, job: Job, frames: Sequence[Frame]) -> Generator[Any, None, None]:
+    def _results(self, job: Job, frames: Sequence[Frame]) -> Generator[Any]:
         if frames:
             from storyqa.pipeline.stages.workers import apply_to_frames
 

@@ -60,11 +60,11 @@ class Split:
                     self._stages_of[shard].append(stage)
 
     @classmethod
-    def of(cls, plan: Plan, name: str, settings: Settings | None = None) -> "Split":
+    def of(cls, plan: Plan, name: str, settings: Settings | None = None) -> Split:
         sets = [plan.feature_set(stage) for stage in plan.stages]
         return cls(sets, name, settings or plan.settings, plan.source.root)
 
-    def text_of(self, name: str) -> "Split":
+    def text_of(self, name: str) -> Split:
         """Another split of the same shards, with its text alone."""
         return Split([self._sets["tokens"]], name, self.settings)
 

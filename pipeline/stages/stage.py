@@ -21,7 +21,7 @@ from storyqa.pipeline.config import Settings
 from storyqa.pipeline.stages import table
 from storyqa.pipeline.stages.encoders import Encoders, EncoderSpec, Inputs
 
-Built = Generator[tuple[str, dict[str, Record]], None, None]  # each group's name and records
+Built = Generator[tuple[str, dict[str, Record]]]  # each group's name and records
 
 
 class Coverage(Struct):
@@ -63,18 +63,18 @@ class Stage:
         """For how many of a split's questions it makes its stream out of something else."""
         return 0
 
-    def made_with(self, job: "Job") -> Inputs:
+    def made_with(self, job: Job) -> Inputs:
         """Records that differ in these are kept side by side."""
         return job.encoders.inputs(self.encoder) if self.encoder else {}
 
-    def inputs(self, job: "Job", group: str, contents: Contents) -> Inputs | None:
+    def inputs(self, job: Job, group: str, contents: Contents) -> Inputs | None:
         """What a group's shard is made from, or None if the group needs none."""
         raise NotImplementedError
 
-    def build(self, job: "Job", groups: Sequence[str]) -> Built:
+    def build(self, job: Job, groups: Sequence[str]) -> Built:
         raise NotImplementedError
 
-    def notes(self, job: "Job") -> list[str]:
+    def notes(self, job: Job) -> list[str]:
         """What every result that rests on its records should say."""
         return []
 

@@ -31,7 +31,7 @@ from storyqa.pipeline.stages.stage import Job
 
 _Done = tuple[str, list[Any]]  # the encoder's precision, and its results
 _Work = Callable[[Sequence[Frame]], _Done]
-_Results = Generator[_Done, None, None]
+_Results = Generator[_Done]
 
 _FRAMES_IN_A_TASK = {"cpu": 32, "cuda": 384}
 
@@ -49,7 +49,7 @@ class _Encoder(NamedTuple):
     runtime: RuntimeSettings
 
     @classmethod
-    def of(cls, spec: EncoderSpec, job: Job) -> "_Encoder":
+    def of(cls, spec: EncoderSpec, job: Job) -> _Encoder:
         location, identity = job.encoders.location(spec), job.encoders.identity(spec)
         size = spec.size(job.settings.encoders)
         return cls(spec, location, identity.digest, size, job.settings.runtime)

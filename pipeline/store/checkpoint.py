@@ -100,7 +100,7 @@ class Checkpoint:
     def arrays(self, group: str) -> dict[str, NDArray[Any]]:
         return {name.partition("/")[2]: self._array(name) for name in self._in_group(group)}
 
-    def tensors(self, group: str) -> dict[str, "Tensor"]:
+    def tensors(self, group: str) -> dict[str, Tensor]:
         import torch
 
         return {name: torch.from_numpy(array) for name, array in self.arrays(group).items()}

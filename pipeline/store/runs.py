@@ -55,7 +55,7 @@ class Run:
         self._record = path / "run.json"
 
     @classmethod
-    def named(cls, work: WorkFolder, name: str) -> "Run":
+    def named(cls, work: WorkFolder, name: str) -> Run:
         """A name in the work folder wins over a folder of that name."""
         folder = cls(Path(name).expanduser())
         is_name = folder.path.name == name and (

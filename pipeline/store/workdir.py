@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -16,8 +15,6 @@ from storyqa.features.files import sweep_partial_files, write_json
 from storyqa.pipeline.config import Settings
 from storyqa.pipeline.runtime.progress import say
 from storyqa.pipeline.store.migrations import Json, migrate_manifest
-
-T = TypeVar("T")
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -83,7 +80,7 @@ def writing_shards(folder: Path) -> Iterator[None]:
         yield
 
 
-def read_json(path: Path, kind: type[T], migrate: Callable[[Json], None], remedy: str) -> T:
+def read_json[T](path: Path, kind: type[T], migrate: Callable[[Json], None], remedy: str) -> T:
     """One of the work folder's own files. An absent one is an empty one."""
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=Json) if path.exists() else {}

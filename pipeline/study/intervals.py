@@ -70,7 +70,7 @@ class Resampler:
         estimates = _measures(sums.sum(0), self._counts.sum(0))
         resampled = _measures(self._draws @ sums, self._draws @ self._counts)
         scenes = [*np.count_nonzero(self._counts, axis=0), len(sums), len(sums)]
-        return list(map(_interval, estimates.tolist(), resampled.T, scenes))
+        return list(map(_interval, estimates.tolist(), resampled.T, scenes, strict=True))
 
     def _by_scene(self, marks: Floats) -> Floats:
         sums = np.zeros(self._shape)

@@ -74,7 +74,7 @@ def _variants(file: _File, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for values in product(*sweep.values()):
             chosen = dict(zip(sweep, values, strict=True))
             labels = [variant] if variant else []
-            labels += map(_label, sweep, values)
+            labels += map(_label, sweep, values, strict=True)
             yield "+".join(labels), dict(flatten(table)) | chosen
 
 

@@ -22,7 +22,7 @@ _NETWORK = "encoder.network."
 
 
 class CoAttentionBuilder(Builder):
-    def new(self, config: ModelConfig, training: Split | None) -> tuple["Scorer", ModelConfig]:
+    def new(self, config: ModelConfig, training: Split | None) -> tuple[Scorer, ModelConfig]:
         from transformers import AutoModel
 
         from storyqa.features.encoders.pretrained import load_pretrained
@@ -32,7 +32,7 @@ class CoAttentionBuilder(Builder):
         shape = {k: v for k, v in network.config.to_dict().items() if not k.startswith("_")}
         return _around(network, config), replace(config, text_config=shape)
 
-    def load(self, config: ModelConfig, weights: Mapping[str, "Tensor"]) -> "Scorer":
+    def load(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> Scorer:
         """Needs neither the hub nor the pretrained weights."""
         import torch
         from transformers import AutoConfig, AutoModel
@@ -58,7 +58,7 @@ class CoAttentionBuilder(Builder):
         return select(example, settings.streams, settings.model, settings.story)
 
 
-def _around(network: Any, config: ModelConfig) -> "Scorer":
+def _around(network: Any, config: ModelConfig) -> Scorer:
     from storyqa.model.packing.kernels import use_fast_kernels
     from storyqa.model.story.model import StoryModel
     from storyqa.model.two_stream import TwoStream

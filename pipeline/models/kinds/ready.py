@@ -35,7 +35,7 @@ class ReadyBuilder(Builder):
         """Those that the model itself runs, where the others make its shards."""
         return [ReaderSpec()] if _reads(settings) else []
 
-    def viewer(self, config: ModelConfig) -> "Viewer | None":
+    def viewer(self, config: ModelConfig) -> Viewer | None:
         return None
 
     def downloads(self, settings: Settings) -> list[tuple[str, Part]]:
@@ -47,7 +47,7 @@ class ReadyBuilder(Builder):
         kinds += [spec.kind for spec in self.parts(settings)]
         return {f"encoders.{kind}": getattr(settings.encoders, kind) for kind in kinds}
 
-    def new(self, config: ModelConfig, training: Split | None) -> tuple["Scorer", ModelConfig]:
+    def new(self, config: ModelConfig, training: Split | None) -> tuple[Scorer, ModelConfig]:
         settings = config.settings
         if not {AS_SENTENCE, AS_PICTURE} <= set(settings.model.stages):
             raise UserError("The ready model reads stages of its own. Use CONFIG=ready.")
@@ -55,7 +55,7 @@ class ReadyBuilder(Builder):
         config = replace(config, encoders=config.encoders | digests)
         return self.build(config, is_trainable=training is not None), config
 
-    def build(self, config: ModelConfig, is_trainable: bool = True) -> "Scorer":
+    def build(self, config: ModelConfig, is_trainable: bool = True) -> Scorer:
         from transformers import AutoModelForSeq2SeqLM
 
         from storyqa.features.encoders.pretrained import load_pretrained, load_tokenizer

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from storyqa.model.ready.viewer import Viewer
 
 # Models that differ only in their streams share one, and with it the frames that it has encoded.
-_in_use: WeakValueDictionary[object, "Viewer"] = WeakValueDictionary()
+_in_use: WeakValueDictionary[object, Viewer] = WeakValueDictionary()
 
 
 class ViewerSpec(EncoderSpec):
@@ -25,7 +25,7 @@ class ThoroughBuilder(ReadyBuilder):
     def parts(self, settings: Settings) -> list[EncoderSpec]:
         return super().parts(settings) + ([ViewerSpec()] if _views(settings) else [])
 
-    def viewer(self, config: ModelConfig) -> "Viewer | None":
+    def viewer(self, config: ModelConfig) -> Viewer | None:
         from storyqa.features.encoders.pretrained import load_chat_model
         from storyqa.model.ready.viewer import Viewer
         from storyqa.pipeline.runtime import hardware
