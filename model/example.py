@@ -28,7 +28,7 @@ class Segment(NamedTuple):
 class Evidence(NamedTuple):
     stream: str
     segment: Segment
-    weight: float  # its share of the attention that its stream received
+    weight: float  # what it means is the model's `evidence_meaning`
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,13 @@ def frame_times(boxes: list[Segment], vectors: Floats, chances: Logits, most: in
 
 def look_at(example: Example, question: str, times: list[float], lines: list[Segment]) -> Look:
     """`lines` bear on the question. If none does, the talk at those times is left out too."""
-    spoken = [one for one in example.subtitles if any(one.start <= t < one.end for t in times)]
-    starts = {line.start for line in lines}
-    said = [one for one in (*example.subtitles, *example.meta) if one.start in starts]
     parts: list[tuple[float, list[str | NDArray[np.uint8]]]] = []
-    for start, text in dict.fromkeys((one.start, one.text) for one in lines and [*said, *spoken]):
-        parts.append((start, [f'Subtitle at {_clock(start)}: "{text}"\n']))
+    if lines:
+        starts = {line.start for line in lines}
+        said = [one for one in (*example.subtitles, *example.meta) if one.start in starts]
+        said += [one for one in example.subtitles if any(one.start <= t < one.end for t in times)]
+        for start, text in dict.fromkeys((one.start, one.text) for one in said):
+            parts.append((start, [f'Subtitle at {_clock(start)}: "{text}"\n']))
     cast = example.cast
     for time in times:
         people = [box for box in example.boxes if box.start == time and box.character in cast]

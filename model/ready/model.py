@@ -2,11 +2,11 @@
 
     said(i)  = reader(i) + log of the sum over sentences e of exp match(i, e)
     seen(i)  = log of the sum over pictures e of exp match(i, e)
-    score(i) = g said(i) + (1 - g) seen(i) + viewer(i) + co-attention(i)
+    score(i) = g said(i) + (1 - g) seen(i) + co-attention(i)
 
 A match includes the focus on the question's moment. The gate g is high if the text sets the options
-apart. Every new layer starts with an output of zero, so the untrained model is the pretrained parts
-alone.
+apart. The thorough model averages the first two terms with its viewer's score. Every new layer
+starts with an output of zero, so the untrained model is the pretrained parts alone.
 """
 
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ from storyqa.model.ready.viewer import Viewer
 from storyqa.model.scorer import Scorer, Standardise
 
 # With these, the probabilities are calibrated.
-_TEXT_WEIGHT, _VIEWER_WEIGHT = 0.28, 0.6
+_TEXT_WEIGHT, _VIEWER_SHARE = 0.28, 0.35
 _WEIGHTS = _TEXT_WEIGHT, _TEXT_WEIGHT, PICTURE_WEIGHT  # of the reader, the lines and the pictures
 _STEERED = len(_WEIGHTS) + 1  # training lets the question change those, and the gate
 
@@ -106,17 +106,19 @@ class ReadyModel(Scorer):
 
         leaning = leaning[:, 0] + batch.line_relevance
         gate = torch.where(batch.has_pictures, leaning.sigmoid() * batch.has_lines, 1.0)[:, None]
-        found = gate * said + (1 - gate) * seen + _VIEWER_WEIGHT * self._view(batch)
+        found = self._with_viewer(gate * said + (1 - gate) * seen, batch)
         support = gate * batch.line_support + (1 - gate) * batch.picture_support
         scores = _as_given(batch.sign * found + added, batch.sign * support, batch)
         return _Scored(scores, gate[:, 0], match)
 
-    def _view(self, batch: ReadyBatch) -> Tensor:
-        viewed = torch.zeros_like(batch.line_score)
+    def _with_viewer(self, scores: Tensor, batch: ReadyBatch) -> Tensor:
+        """A weighted mean, since a sum would count the same frames twice."""
+        viewed, share = torch.zeros_like(scores), torch.zeros_like(scores)
         for number, found in enumerate(batch.found):
             if self.viewer and found.look:
-                viewed[number, : len(found.look.options)] = self.viewer(found.look, viewed.device)
-        return viewed
+                viewed[number, : len(found.look.options)] = self.viewer(found.look, scores.device)
+                share[number] = _VIEWER_SHARE
+        return scores.lerp(viewed, share)
 
     def _co_attend(self, given: Learned, pictures: Tensor, shape: torch.Size) -> Tensor:
         """The paper's equations 4 to 8, over sentence vectors and pictures."""
@@ -146,7 +148,8 @@ class ReadyModel(Scorer):
                     Evidence("video", found.example.boxes[place], (1 - gate) * share)
                     for place, share in zip(found.seen.places, shown, strict=True)
                 ]
-            explained.append(said + seen if sum(shares) >= LEAST_SHARE else seen)
+            evidence = said + seen if sum(shares) >= LEAST_SHARE else seen
+            explained.append(sorted(evidence, key=lambda one: -one.weight))
         return scores, explained
 
 

@@ -18,7 +18,7 @@ from storyqa.model.ready.wording import AFTER, AS_PICTURE, AS_SENTENCE, DURING
 from storyqa.model.settings import ReadySettings
 from storyqa.model.words import addressed, named_in, stems, words
 
-_QUOTED = 12.0  # the match from which a line is taken to hold a text, and not to be like it by luck
+_QUOTED = SHARPNESS  # a line that matches as well as a cosine of 1 does so by more than luck
 _DOUBT = 3.0  # so much more of a match makes the lines e times as likely to hold the answer
 
 

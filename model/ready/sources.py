@@ -3,6 +3,7 @@
 A *match* is a logit, so that matches and focuses can be added.
 """
 
+import re
 from collections import defaultdict
 from functools import lru_cache
 from itertools import pairwise
@@ -20,6 +21,8 @@ Floats = NDArray[np.float32]
 
 SHARPNESS = 12.0  # turns a cosine between sentences into a logit
 _USUAL_SENTENCES = 100  # are added to a clip's own, since a few cannot show that a word is rare
+# Thai, Lao, Japanese and Chinese have no spaces, so pairs of letters stand for their words.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 
 
 class Passage(NamedTuple):
@@ -82,7 +85,10 @@ class Pictures:
 @lru_cache(maxsize=16_384)
 def terms(text: str) -> frozenset[str]:
     """Its stems, and its pairs of words, by which even "let me go" can be found."""
-    return stems(text).union(map(" ".join, pairwise(words(text))))
+    pairs = set(map(" ".join, pairwise(words(text))))
+    for letters in _UNSPACED.findall(text):
+        pairs.update(map("".join, pairwise(letters)))
+    return stems(text) | pairs
 
 
 def _times(moments: list[Segment]) -> Times:

@@ -78,7 +78,9 @@ _NEGATED_FACT = _pattern(
 _SPEAKING = r"""(?:say|said|ask|tell|told|call|claim|shout|yell|sing|sang|answer|repl[yi]|mention|
     remark|announc|admit|suggest|explain|promis|warn|beg\b|begs|complain|talk|speak|spoke)\w*"""
 _ABOUT_SPEECH = _pattern(rf"\b(?:{_SPEAKING}|according to)\b")
-_FOR_SPEAKER = _pattern(rf"\bwho (?:(?:is|was) (?=\w+ing\b))?{_SPEAKING}")
+_FOR_SPEAKER = _pattern(
+    rf"\b(?:who|which (?:one|person|character|of them)) (?:(?:is|was) (?=\w+ing\b))?{_SPEAKING}"
+)
 _ALL = _pattern(r"(?:all|both)(?: of)?(?: the)?(?: above| these| them| those| options)?\W*")
 _NONE = _pattern(r"(?:none of|neither(?: of)?)(?: the)?(?: above| these| them| those| options)?\W*")
 

@@ -24,7 +24,7 @@ class Moment(Struct):
     stream: str
     start: float
     end: float
-    attention: float  # its share of its stream's attention; not the effect of removing it
+    attention: float  # its share of the attention; not the effect of removing it
     text: str
     character: str
     rect: Rect | None

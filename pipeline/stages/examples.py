@@ -91,6 +91,10 @@ def with_pictures(
             regions = _regions_in_use[notes.content] = stored_vectors(notes, rows[:, 1:])
         pictures += [(one, {REGIONS: own}) for one, own in zip(notes.rows, regions, strict=True)]
     kept = [number for number, (one, _) in enumerate(pictures) if question.covers(one.time)]
+    if not kept and question.span:  # it lies between two samples, so the nearer stands for it
+        frames = [n for n, (one, _) in enumerate(pictures) if not (one.rect or one.name)]
+        middle = sum(question.span) / 2
+        kept = sorted(frames, key=lambda number: abs(pictures[number][0].time - middle))[:1]
     if not kept:
         return example
     kept.sort(key=lambda number: pictures[number][0].time)

@@ -16,6 +16,7 @@ from tokenizers.models import BPE
 from transformers import PreTrainedTokenizerFast
 
 from storyqa.features.encoders.pretrained import load_tokenizer
+from storyqa.features.pictures import Picture
 from storyqa.model.example import REGIONS, Example, Segment
 from storyqa.model.packing import sequences
 from storyqa.model.ready import wording
@@ -138,6 +139,25 @@ def test_negation_and_options_about_the_other_options(source, question, present,
 def test_a_not_that_a_line_states_is_part_of_the_fact():
     lines = ["Ann does not like the violin.", "Hello."]
     assert answer(clip("What does Ann not like?", ["kettle", "violin"], lines)) == "violin"
+
+
+def test_a_quotation_is_found_in_a_script_without_spaces():
+    lines, sights = ["你好", "这艘船明天早上开走", "再见"], ["kettle", "camel", "violin"]
+    assert answer(clip("说船明天早上开的时候是什么", sights, lines, sights)) == "camel"
+
+
+def test_the_viewer_is_shown_the_frame_at_a_quoted_line_and_no_unrelated_talk():
+    def shown(question):
+        lines, sights = ["hello", "the ship sails", "goodbye"], ["kettle", "camel", "violin"]
+        example = clip(question, sights, lines, sights)
+        boxes = [box._replace(origin=Picture(box.start, "", "a", None)) for box in example.boxes]
+        example = replace(example, boxes=boxes, decode=lambda _, time: f"<{time}>")
+        collate = replace(model_with(viewer_frames=1).collate, has_viewer=True)
+        return "".join(collate([example]).found[0].look.content)
+
+    expected = 'Subtitle at 00:01: "the ship sails"\nFrame from 00:01:<1>\n'
+    assert shown("What is seen when the ship sails?") == expected
+    assert "Subtitle" not in shown("What is on the table?")
 
 
 def test_someone_who_is_addressed_is_not_the_speaker():

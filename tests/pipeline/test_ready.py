@@ -66,6 +66,12 @@ def test_ask_needs_no_run_and_gives_evals_scores(films, ready, preset):
     assert asked["probabilities"] == pytest.approx(again.probabilities, abs=1e-4)
 
 
+def test_a_span_between_two_samples_sees_the_nearer(films, ready):
+    answerer = Answerer(configs=[str(ready)])
+    answer = answerer.ask(films.data / "v0.mp4", "How is it?", OPTIONS, start=3.6, end=3.9)
+    assert [(moment.stream, moment.start) for moment in answer.moments] == [("video", 4)]
+
+
 def test_only_a_stream_without_any_source_is_switched_off(films, ready):
     assert "has no subtitles or meta" in build(films, ready).stderr
     assert "subtitles stream is on" in build(films, ready, "streams.subtitles=true").stderr
