@@ -59,6 +59,7 @@ VIEWER_MODEL = SPEECH_MODEL._replace(
 # They may say how a model is read. They are no part of its digest, and older downloads lack them.
 _LAYOUT = ["modules.json", PROMPTS]
 _PATIENCE = 20.0  # seconds; the hub's client would wait for ever
+_LONGEST_TIMEOUT = 86_400  # seconds; one of many weeks, meant as "never", overflows its sockets
 
 _announced: set[tuple[str, str]] = set()
 
@@ -145,8 +146,9 @@ def _snapshot(name: str, part: Part, offline: bool) -> Path | None:
 
 def _download(name: str, patterns: Sequence[str], **options: Any) -> Any:
     """`name` is OWNER/MODEL, or OWNER/MODEL@REVISION for one branch, tag or commit."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
     repository, _, revision = name.partition("@")
     files = ["config.json", *patterns]
     return snapshot_download(repository, revision=revision or None, allow_patterns=files, **options)

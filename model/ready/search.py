@@ -61,7 +61,8 @@ class Search:
                 map(self.lines.match, texts, self._question.vectors[AS_SENTENCE], strict=True)
             )
             self._in_lines = self._of_event(matches)
-            self._is_quoted = float(expit(matches[-1].max() - _QUOTED)) if example.boxes else 1.0
+            best = float(matches[-1].max())
+            self._is_quoted = float(expit(best - _QUOTED)) if example.boxes else 1.0
         if example.boxes:
             vectors = self._question.vectors[AS_PICTURE]
             self._in_pictures = self._of_event(list(map(self.pictures.match, vectors)))
@@ -139,20 +140,27 @@ class Search:
         reach: float,
         steps: Callable[[Segment], list[Logits]],
     ) -> Logits:
-        asked = self._asked
-        if asked.is_sequence and all(listed := list(map(steps, self._options))):
+        if self._asked.is_sequence and all(listed := list(map(steps, self._options))):
             # The options share their events, so only the order can tell them apart.
             orders = np.array([timing.in_sequence(np.stack(own)) for own in listed])
-            return match - logsumexp(match, axis=1, keepdims=True) + 2 * orders[:, None]
+            ordered: Logits = match - logsumexp(match, axis=1, keepdims=True) + 2 * orders[:, None]
+            return ordered
         # What is said is often about someone else, so a speaker's name counts for less.
         by_name = FOCUS if source is self.pictures else FOCUS / 4
-        match = match + by_name * np.array([one.character in self._named for one in source.moments])
+        is_named = np.array([one.character in self._named for one in source.moments])
+        focused: Logits = match + by_name * is_named + self._by_time(source, reach)
+        if self._asked.direction != DURING and not self._asked.event:
+            focused += timing.in_turn(focused, self._asked.direction, self._asked.rank)
+        return focused
+
+    def _by_time(self, source: Lines | Pictures, reach: float) -> Logits:
+        asked = self._asked
         if asked.is_in_middle:
-            return match + 2 * timing.toward(source.times, 0.5)
+            return 2 * timing.toward(source.times, 0.5)
         if asked.direction != DURING and not asked.event:
-            if asked.rank == 0:
-                match = match + timing.toward(source.times, 0 if asked.direction == AFTER else 1)
-            return match + timing.in_turn(match, asked.direction, asked.rank)
+            if asked.rank > 0:  # the second of some events may be anywhere
+                return np.zeros(len(source.moments))
+            return timing.toward(source.times, 0 if asked.direction == AFTER else 1)
         near = np.zeros(len(source.moments))
         for places, logits, share in (
             (self.lines, self._in_lines, self._is_quoted),
@@ -161,7 +169,7 @@ class Search:
             if places.moments:
                 own = timing.nearness(source.times, places.times, logits, asked.direction, reach)
                 near = near + share * own
-        return match + timing.as_focus(near)
+        return timing.as_focus(near)
 
     def _line_steps(self, option: Segment) -> list[Logits]:
         texts = wording.steps(self._question.text, option.text)

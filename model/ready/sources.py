@@ -51,7 +51,8 @@ class Lines:
                 self._holders[term].append(number)
 
     def by_meaning(self, vector: Floats) -> Logits:
-        return SHARPNESS * (self.vectors @ vector)
+        match: Logits = SHARPNESS * (self.vectors @ vector)
+        return match
 
     def by_words(self, wanted: frozenset[str]) -> Logits:
         """For each sentence, the surprise in nats that it should hold those terms that it does."""

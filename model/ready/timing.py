@@ -67,7 +67,8 @@ def in_turn(match: Logits, direction: int, rank: int) -> Logits:
             one_more = np.pad(counts[:-1], ((1, 0), (0, 0)))
             counts = counts * (1 - other) + one_more * other
         chances.append(counts[rank, forward])
-    return np.log(np.clip(chances, np.exp(-FOCUS), 1))
+    focus: Logits = np.log(np.clip(chances, np.exp(-FOCUS), 1))
+    return focus
 
 
 def in_sequence(steps: Logits) -> float:

@@ -5,7 +5,7 @@ learned from them carries over to another cast and another film.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,13 +51,16 @@ def cues(example: Example, whole: Example, story: StorySettings) -> Cues:
 
     # The anchor is the line or sentence that the question quotes, as in "... when she said X?".
     anchor, strength = moments[int(quoted.argmax())], quoted.max() ** 0.5
-    columns = [quoted[:, None] / (strength or 1)]
+    columns: list[NDArray[Any]] = [quoted[:, None] / (strength or 1)]
     if story.time:
         columns += [_clock(moments, whole.moments), _ranks(example, whole)]
         columns.append(strength * _around(anchor, moments))
     if story.characters:
         with_anchor = [strength * (m.character == anchor.character != "") for m in moments]
-        columns += [_ties(example.question.text, moments, cast), np.array(with_anchor)[:, None]]
+        columns += [
+            _ties(example.question.text, moments, cast),
+            np.array(with_anchor)[:, None],
+        ]
         of_options[..., 1:] = [_ties(option.text, moments, cast) for option in example.options]
     return Cues(np.hstack(columns, dtype=np.float32), of_options)
 

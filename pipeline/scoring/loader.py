@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -99,6 +100,8 @@ def load_batches(
         batch_size=None,
         sampler=groups,
         num_workers=workers,
+        # Python's default, a fork server, would import torch anew, and hide a worker's death.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=on_gpu,
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),  # or starting it would take a number from the global one

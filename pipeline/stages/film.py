@@ -83,7 +83,7 @@ class Film(Job):
         """Each question with its clip. Only the shots that they are about are encoded."""
         shots = sorted({shot for question in questions for shot in question.shots})
         self._run(self.stages, questions, shots)
-        made = [(stage, self.made[stage.name]) for stage in self.stages]
+        made = [(stage, self.made[stage.name]) for stage in self.stages if stage.is_read]
         text, streams, root = self.made[TOKENS.name], self.settings.streams, self.source.root
         return (
             read_item(question_key(q.split, q.id), text, made, streams, root) for q in questions

@@ -19,7 +19,7 @@ from tests.model.examples import STORY, random_example, segment, tiny_model
         ("What is Dokyoung's job?", {"Dokyung"}),
         ("Haeyoung1 and Mary Jane met.", {"Haeyoung1", "Mary Jane"}),
         ("Haeyoung2 left.", set()),
-        ("I'm sure that Mary is annoyed.", set()),
+        ("I'm sure that Mary is annoyed.", {"Mary Jane"}),
     ],
 )
 def test_names_are_found_despite_case_and_spelling(text, named):

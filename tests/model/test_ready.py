@@ -54,7 +54,7 @@ def clip(question, options, lines=(), sights=(), seen=None):
     return Example(
         worded(question, asked, asked),
         [worded(own[1], own, own) for own in texts],
-        [worded(t, wording.sentences(t), start=n, end=n + 0.9) for n, t in enumerate(lines)],
+        [worded(t, wording.sentences(t), start=n, end=n + 0.2) for n, t in enumerate(lines)],
         [],
         [Segment(start=n, end=n, character=seen[n] if seen else "") for n in range(len(sights))],
         np.array([vector(sight) for sight in sights], np.float32),

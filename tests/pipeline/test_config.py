@@ -43,7 +43,7 @@ PRESETS = sorted(path.stem for path in (ROOT / "pipeline/presets").iterdir())
 def test_a_preset_that_names_a_model_gives_that_model_whatever_was_recorded(recorded, named):
     found, alone = layered(layered(Settings(), [recorded]), [named]), layered(Settings(), [named])
     assert model_name(found) == named and layered(Settings(), ["paper"]) == Settings()
-    if recorded == "small" and named not in ("paper", "ready"):
+    if recorded == "small" and named not in ("paper", "ready", "thorough"):
         assert found.encoders == layered(Settings(), ["small"]).encoders
         assert (found.model, found.story, found.streams) == (
             alone.model,

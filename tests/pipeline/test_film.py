@@ -34,7 +34,7 @@ def evaluated(films, *spans):
     rows = [f"{n},film,Who is it?,{','.join(OPTIONS)},A,val,{span}" for n, span in enumerate(spans)]
     header = "id,video,question,a,b,c,answer,split,start,end"
     (films.data / "questions.csv").write_text("\n".join([header, *rows]))
-    films.run("features", "--data", films.data, "--config", "ready", "--config", films.config)
+    films.run("features", "--data", films.data, "--config", "thorough", "--config", films.config)
     films.run("eval")
     return [pytest.approx(one["probabilities"], abs=1e-4) for one in films.results()]
 
@@ -58,7 +58,7 @@ def test_ask_finds_what_a_dataset_finds_and_gives_its_probabilities(films, folde
 def test_an_answer_does_not_depend_on_other_questions(films, tmp_path, monkeypatch):
     """Here someone is recognised only at 25 s, and their name spreads to all their other boxes."""
 
-    def name_people(rows, *_):
+    def name_people(rows, *_, **__):
         return ["Ann" if any(row.time == 25 for row in rows) else ""] * len(rows)
 
     monkeypatch.setattr(people, "name_people", name_people)

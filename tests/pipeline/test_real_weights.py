@@ -32,8 +32,8 @@ def test_the_thorough_model_joins_lines_and_pictures(tmp_path):
     cues = [f"1\n00:00:0{3 * n},200 --> 00:00:0{3 * n + 2},200\n{t}\n" for n, t in enumerate(LINES)]
     (tmp_path / "a.srt").write_text("\n".join(cues))
     (tmp_path / "asked.csv").write_text(QUESTIONS)
-    # The other tests are offline and on one thread. A far longer timeout overflows the client.
-    changed = {"HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_ETAG_TIMEOUT": "600"}
+    # The other tests are offline and on one thread.
+    changed = {"HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": HF_HUB_CACHE}
     environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"} | changed
     words = ["ask", film, "--questions", "asked.csv", "--json", "--set", "ready.viewer_frames=1"]
     command = [sys.executable, "-m", "storyqa.pipeline", *words]
