@@ -28,8 +28,9 @@ def picture(colour):
 
 
 def test_the_thorough_model_joins_lines_and_pictures(tmp_path):
-    film = write_video(tmp_path / "a.mp4", [picture(one) for one in SHAPES for _ in range(3)], 1)
-    cues = [f"1\n00:00:0{3 * n},200 --> 00:00:0{3 * n + 2},200\n{t}\n" for n, t in enumerate(LINES)]
+    film = write_video(tmp_path / "a.mp4", [picture(one) for one in SHAPES for _ in range(8)], 1)
+    times = [f"00:00:{8 * n + 3:02},000 --> 00:00:{8 * n + 5:02},000" for n in range(len(LINES))]
+    cues = [f"1\n{time}\n{line}\n" for time, line in zip(times, LINES, strict=True)]
     (tmp_path / "a.srt").write_text("\n".join(cues))
     (tmp_path / "asked.csv").write_text(QUESTIONS)
     # The other tests are offline and on one thread.
