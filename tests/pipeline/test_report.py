@@ -155,6 +155,6 @@ def test_ask_writes_its_answer_as_a_page(browser, ready, tmp_path):
     assert page.inner_text("h3") == HOSTILE and page.locator("img").count() == 3
     assert page.is_hidden("#results") and "no subtitles" in page.inner_text("article")
     (tmp_path / "a.srt").write_text("1\n00:00:01,800 --> 00:00:02,200\ndark\n")
-    answerer.ask(video, "How?", ["dark", "bright"], report=tmp_path / "answer.html")
+    answerer.ask(video, "What does she say?", ["dark", "bright"], report=tmp_path / "answer.html")
     page.reload()
     assert page.locator("figcaption").first.inner_text() == "0:02.0 · on screen during the line"
