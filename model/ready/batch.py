@@ -107,7 +107,7 @@ class ReadyCollator:
             is_read=torch.tensor(read, dtype=torch.long),
             line_score=_padded([own.said.score for own in found]),
             line_support=_padded([own.said.support for own in found]),
-            line_relevance=torch.tensor([self._relevance(own.said) for own in found]),
+            line_relevance=torch.tensor([own.said.relevance for own in found]),
             has_lines=torch.tensor([bool(own.said.passages) for own in found]),
             pictures=Padded.of(pictures),
             picture_match=_padded(matches).mT,
@@ -125,14 +125,11 @@ class ReadyCollator:
             search.said(self.limits.max_tokens, self._count),
             search.seen(self.limits.max_boxes),
         )
-        share = float(expit(self._relevance(said))) * bool(said.passages) if seen.places else 1.0
+        share = float(expit(said.relevance)) * bool(said.passages) if seen.places else 1.0
         found = Found(example, said, seen, search.excludes, share, None)
         if self.has_viewer and seen.places:
             return found._replace(look=self._look(found, search.pictures.vectors[seen.places]))
         return found
-
-    def _relevance(self, said: Said) -> float:
-        return said.relevance if self.settings.gate else 0.0
 
     def _count(self, text: str) -> int:
         if self.tokenizer is None:

@@ -5,6 +5,7 @@ wherever it is found, it draws the focus of both to its time.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,7 @@ class Search:
         # Where the event is, by each source. Without one, the whole question stands for it.
         self._in_lines: Logits = np.zeros(0)
         self._in_pictures: Logits = np.zeros(0)
+        self._asked_in_pictures: list[Logits] = []  # the question's match, and its event's
         self._is_quoted = 0.0  # the chance that the event is a line, and not a sight
         if self.lines.moments:
             texts = wording.question_texts(self._question.text)
@@ -65,9 +67,10 @@ class Search:
             self._is_quoted = float(expit(best - _QUOTED)) if example.boxes else 1.0
         if example.boxes:
             vectors = self._question.vectors[AS_PICTURE]
-            self._in_pictures = self._of_event(list(map(self.pictures.match, vectors)))
+            self._asked_in_pictures = list(map(self.pictures.match, vectors))
+            self._in_pictures = self._of_event(self._asked_in_pictures)
 
-    @property
+    @cached_property
     def excludes(self) -> bool:
         """Whether the option that is *not* found is asked for.
 
@@ -110,6 +113,8 @@ class Search:
         support = np.array(list(map(self._support_by_words, self._options, best, strict=True)))
         # The lines count as far as they set the options apart, which unrelated talk hardly does.
         relevance = (np.ptp(score) + FOCUS * self._asked.is_about_speech - _QUOTED) / _DOUBT
+        if not self._settings.gate:
+            relevance = 0.0
         passages = [lines.passages[number] for number in kept]
         return Said(passages, match[:, kept], quoted[kept], score, support, float(relevance))
 
@@ -124,7 +129,7 @@ class Search:
         reach = timing.GLANCE if self._asked.direction == DURING else timing.SCENE
         match = self._focused(match, pictures, reach, self._picture_steps)
         # A true option makes the question fit some picture better than it did alone.
-        question, focus = pictures.match(self._question.vectors[AS_PICTURE][0]), match - plain
+        question, focus = self._asked_in_pictures[0], match - plain
         support = logsumexp(with_question + focus, axis=1) - logsumexp(question + focus, axis=1)
         shown = choosing.best_for_each_option(match, most_pictures)
         return Seen(shown, match[:, shown], support)
@@ -149,7 +154,7 @@ class Search:
         by_name = FOCUS if source is self.pictures else FOCUS / 4
         is_named = np.array([one.character in self._named for one in source.moments])
         focused: Logits = match + by_name * is_named + self._by_time(source, reach)
-        if self._asked.direction != DURING and not self._asked.event:
+        if self._asked.is_ranked:
             focused += timing.in_turn(focused, self._asked.direction, self._asked.rank)
         return focused
 
@@ -157,7 +162,7 @@ class Search:
         asked = self._asked
         if asked.is_in_middle:
             return 2 * timing.toward(source.times, 0.5)
-        if asked.direction != DURING and not asked.event:
+        if asked.is_ranked:
             if asked.rank > 0:  # the second of some events may be anywhere
                 return np.zeros(len(source.moments))
             return timing.toward(source.times, 0 if asked.direction == AFTER else 1)
@@ -186,10 +191,11 @@ class Search:
     def _speakers(self) -> Logits:
         """[K, sentences]. A line speaks for its speaker, and against anyone whom it calls on."""
         fits, cast = [], self._example.cast
+        called = [addressed(line.text) for line in self.lines.moments]
         for option in self._options:
             named, own = named_in(option.text, cast), set(words(option.text))
             is_speaker = [line.character in named for line in self.lines.moments]
-            is_called = [bool(own & addressed(line.text)) for line in self.lines.moments]
+            is_called = [bool(own & names) for names in called]
             fits.append(np.array(is_speaker, float) - 2 * np.array(is_called))
         return np.array(fits)
 

@@ -96,6 +96,11 @@ class Asked(NamedTuple):
     is_about_speech: bool
     wants_speaker: bool
 
+    @property
+    def is_ranked(self) -> bool:
+        """Whether it counts from one end of the film, as "first" and "last" do."""
+        return self.direction != DURING and not self.event
+
 
 @lru_cache(maxsize=256)
 def parse(question: str) -> Asked:

@@ -23,6 +23,8 @@ _MULTILINGUAL = {
 
 def readable(example: Example, models: Mapping[str, str]) -> Example:
     """Without the odd line that one of `models`, named by their settings, cannot read."""
+    if not models:
+        return example
     asked = [example.question.text, " ".join(option.text for option in example.options)]
     lines = [line.text for line in (*example.subtitles, *example.meta)]
     if not (unread := require_readable(asked, lines, models)):

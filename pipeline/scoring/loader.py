@@ -66,10 +66,11 @@ class _MicroBatches(Dataset[Any]):
 
     def _split(self, items: Sequence[Item]) -> Iterator[list[Item]]:
         builder = builder_for(self.settings)
+        readers = builder.readers(self.settings)
         group: list[Item] = []
         used = 0
         for question, example in items:
-            item = Item(question, readable(example, builder.readers(self.settings)))
+            item = Item(question, readable(example, readers))
             tokens = builder.tokens(item.example, self.settings)
             if group and (len(group) == self.most_questions or used + tokens > self.most_tokens):
                 yield group
